@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+export PATH := $(abspath $(BIN)):$(PATH)
+export PYO3_PYTHON := $(abspath $(BIN))/python
+
+.PHONY: test demo bench lint build
+
+test: lint build
+	cargo test
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml croupier._core
+	$(BIN)/python -m pytest
+
+demo: build
+	$(BIN)/python examples/digits.py
+
+bench: build
+	$(BIN)/python benches/compare.py $(ONLY)
+
+lint: $(VENV)/dev.installed
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+build: $(VENV)/demo.installed
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,76 @@
+"""Timing Croupier and its peers in turn, and reporting the ratios."""
+
+import gc
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+ROUNDS = 5
+
+# A function that takes longer is timed in fewer rounds.
+SECONDS_EACH = 12
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    work: Callable[[], object]
+    target: float
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    against: str
+    ours: str
+    theirs: str
+    figure: str
+    target: str
+    is_met: bool
+
+
+def exhaust(items: Iterable[Any]) -> None:
+    deque(items, maxlen=0)
+
+
+def compare(work: str, items: int, ours: Callable[[], object], *peers: Peer) -> list[Result]:
+    """Medians of interleaved rounds, so that a slow spell of the machine falls on every side."""
+    timings: dict[Callable[[], object], list[float]] = {ours: []} | {
+        peer.work: [] for peer in peers
+    }
+    for _ in range(ROUNDS):
+        for function, seconds in timings.items():
+            if sum(seconds) < SECONDS_EACH or len(seconds) < 3:
+                seconds.append(_time(function))
+    median = {function: statistics.median(seconds) / items for function, seconds in timings.items()}
+    return [
+        Result(
+            work,
+            peer.name,
+            _duration(median[ours]),
+            _duration(median[peer.work]),
+            f"{median[peer.work] / median[ours]:.2f}x",
+            f"{peer.target:g}x",
+            median[peer.work] / median[ours] >= peer.target,
+        )
+        for peer in peers
+    ]
+
+
+def _time(function: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    result = function()
+    seconds = time.perf_counter() - start
+    del result  # Freeing what was returned is no part of the work.
+    return seconds
+
+
+def _duration(seconds: float) -> str:
+    for unit, scale in (("ms", 1e3), ("µs", 1e6)):
+        if seconds * scale >= 10:
+            return f"{seconds * scale:,.0f} {unit}"
+    return f"{seconds * 1e9:,.1f} ns"

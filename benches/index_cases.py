@@ -1,0 +1,118 @@
+"""Making and looking up indices."""
+
+import multiprocessing
+import re
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import torch
+import torch.utils.data as torch_data
+from harness import Peer, Result, compare, exhaust
+
+import croupier
+
+N = 10_000_000
+
+
+def against_torch(
+    work: str, items: int, target: float, run: Callable[[ModuleType], object]
+) -> list[Result]:
+    return compare(
+        work, items, lambda: run(croupier), Peer("torch", lambda: run(torch_data), target)
+    )
+
+
+def randperm() -> list[Result]:
+    theirs = Peer("torch", lambda: torch.randperm(N), 2.5)
+    return compare("`randperm`, 10M", N, lambda: croupier.randperm(N), theirs)
+
+
+def batch_sampler() -> list[Result]:
+    def run(data: ModuleType) -> None:
+        exhaust(data.BatchSampler(data.RandomSampler(range(N)), 1024, False))
+
+    return against_torch("`BatchSampler(RandomSampler)`, 10M, size 1,024", N, 7, run)
+
+
+def first_index() -> list[Result]:
+    def run(data: ModuleType) -> object:
+        indices = iter(data.RandomSampler(range(10 * N)))
+        return next(indices), indices
+
+    return against_torch("`RandomSampler`, 100M, time to the first index", 1, 100, run)
+
+
+def _kibibytes(field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _peak_bytes_per_index(is_ours: bool) -> float:
+    sampler = (croupier if is_ours else torch_data).RandomSampler(range(10 * N))
+    before = _kibibytes("VmRSS")
+    exhaust(sampler)
+    return (_kibibytes("VmHWM") - before) * 1024 / len(sampler)
+
+
+def peak_memory() -> list[Result]:
+    if not Path("/proc/self/status").exists():
+        return []
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        ours, theirs = pool.map(_peak_bytes_per_index, [True, False], chunksize=1)
+    work, size = "`RandomSampler`, 100M, peak memory of a pass", f"{ours:.2f} B"
+    return [Result(work, "torch", size, f"{theirs:.1f} B", size, "4.5 B", ours <= 4.5)]
+
+
+def weighted() -> list[Result]:
+    weights = torch.rand(N, dtype=torch.double)
+    return [
+        *against_torch(
+            "`WeightedRandomSampler`, 10M of 10M, with replacement",
+            N,
+            12,
+            lambda data: exhaust(data.WeightedRandomSampler(weights, N)),
+        ),
+        *against_torch(
+            "`WeightedRandomSampler`, 10M of 10M, without",
+            N,
+            3,
+            lambda data: exhaust(data.WeightedRandomSampler(weights, N, replacement=False)),
+        ),
+    ]
+
+
+def distributed() -> list[Result]:
+    def run(data: ModuleType) -> None:
+        exhaust(data.DistributedSampler(range(N), num_replicas=8, rank=3))
+
+    return against_torch("`DistributedSampler`, 10M, one rank of 8", N, 7, run)
+
+
+def concat() -> list[Result]:
+    children = [range(size) for size in torch.randint(500, 1500, (1000,)).tolist()]
+    ours, theirs = croupier.ConcatDataset(children), torch_data.ConcatDataset(children)
+    indices = torch.randint(len(ours), (1_000_000,)).numpy()
+    ends, listed = np.array(ours.cumulative_sizes), indices.tolist()
+
+    def read_each(dataset: torch_data.Dataset[int]) -> None:
+        for index in listed:
+            dataset[index]
+
+    return [
+        *compare(
+            "`ConcatDataset.locate`, 1,000 children, 1M indices",
+            len(indices),
+            lambda: ours.locate(indices),
+            Peer("`np.searchsorted`", lambda: np.searchsorted(ends, indices, side="right"), 3),
+        ),
+        *compare(
+            "`ConcatDataset`, 1,000 children, one `ds[i]`",
+            len(indices),
+            lambda: read_each(ours),
+            Peer("torch", lambda: read_each(theirs), 1),
+        ),
+    ]
+
+
+CASES = [randperm, batch_sampler, first_index, peak_memory, weighted, distributed, concat]

@@ -1,0 +1,14 @@
+"""The loader: stands in for `torch.utils.data.dataloader`."""
+
+from typing import TYPE_CHECKING
+
+import torch.utils.data
+from torch.utils.data import default_collate, default_convert, get_worker_info
+
+from croupier._drop_in import forward_to
+from croupier.dataloader._loader import DataLoader
+
+__all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
+
+if not TYPE_CHECKING:
+    __getattr__ = forward_to(torch.utils.data.dataloader, __name__)

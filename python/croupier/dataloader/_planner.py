@@ -1,0 +1,210 @@
+"""Reducing a tree of datasets to a gather plan, or finding what prevents it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.utils.data as theirs
+
+from croupier._core import GatherPlan, index_array
+from croupier._inputs import NUMPY_ARRAYS, is_index_vector
+from croupier._stock import stock
+from croupier._torch_internals import has_stock_collate_rule
+from croupier.dataloader._columns import numpy_column, tensor_column
+from croupier.dataloader._obstacle import Obstacle
+from croupier.dataloader._structure import Fields, Structure
+from croupier.dataset import ConcatDataset, Subset
+
+_USE_CONTAINERS = (
+    "if its samples are rows of arrays, hold those in a TensorDataset or a StackDataset"
+)
+
+
+class Node(NamedTuple):
+    number: int
+    structure: Structure
+
+
+@dataclass(frozen=True)
+class Plan:
+    gather: GatherPlan
+    root: Node
+
+
+def plan_for(dataset: object) -> Plan:
+    """Raises `Obstacle` unless the plan provably gives what `default_collate` makes of samples."""
+    if not torch.empty(0).is_cpu:
+        raise Obstacle("torch's default device is not the CPU", "leave the default device alone")
+    planner = _Planner()
+    try:
+        root = planner.node(dataset, "dataset")
+    except RecursionError:
+        raise Obstacle(
+            "the datasets are nested too deeply",
+            "join them in one ConcatDataset, not by repeated +",
+        ) from None
+    for sample_type in planner.sample_types:
+        if not has_stock_collate_rule(sample_type):
+            raise Obstacle(
+                f"default_collate_fn_map has a custom rule for {sample_type.__name__}",
+                "remove the rule, and apply it to the batches",
+            )
+    return Plan(planner.gather, root)
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self.gather = GatherPlan()
+        self.sample_types: set[type] = set()
+        # The plan keeps every dataset alive, so no id is reused.
+        self._nodes: dict[int, Node] = {}
+
+    def node(self, dataset: Any, path: str) -> Node:
+        if id(dataset) not in self._nodes:
+            self._nodes[id(dataset)] = self._new_node(dataset, path)
+        return self._nodes[id(dataset)]
+
+    def _new_node(self, dataset: Any, path: str) -> Node:
+        cls = type(dataset)
+        if cls is torch.Tensor:
+            column = tensor_column(dataset, path)
+            self.sample_types.add(cls)
+        elif cls in NUMPY_ARRAYS:
+            column = numpy_column(dataset, path)
+            self.sample_types.add(cls if dataset.ndim > 1 else dataset.dtype.type)
+        else:
+            container = _container_of(dataset, path)
+            node = container.plan(self, dataset, path)
+            for name in container.attributes:
+                self.gather.watch_entry(node.number, vars(dataset), name)
+            return node
+        return Node(self.gather.add_array(dataset, column.is_channels_last), column)
+
+    def tensor_dataset(self, dataset: Any, path: str) -> Node:
+        return self._stack(_attribute(dataset, "tensors", path, tuple, list), f"{path}.tensors")
+
+    def stack_dataset(self, dataset: Any, path: str) -> Node:
+        parts = _attribute(dataset, "datasets", path, tuple, list, dict)
+        return self._stack(parts, f"{path}.datasets")
+
+    def _stack(self, parts: Any, path: str) -> Node:
+        is_dict = type(parts) is dict
+        items = parts.items() if is_dict else enumerate(parts)
+        children = [self.node(part, f"{path}[{key!r}]") for key, part in items]
+        if not children:
+            raise Obstacle(f"{path} is empty", "give it at least one array")
+        number = self.gather.add_stack([child.number for child in children])
+        if type(parts) is not tuple:
+            self.gather.watch_items(number, parts)
+        self.sample_types.add(dict if is_dict else tuple)
+        structures = tuple(child.structure for child in children)
+        return Node(number, Fields(structures, tuple(parts) if is_dict else None))
+
+    def subset(self, dataset: Any, path: str) -> Node:
+        child = self.node(_attribute(dataset, "dataset", path), f"{path}.dataset")
+        if Subset in type(dataset).__mro__ and dataset._compact is not None:
+            table = dataset._compact.array
+        else:
+            table = _index_table(_attribute(dataset, "indices", path), f"{path}.indices")
+        return Node(self.gather.add_subset(child.number, table), child.structure)
+
+    def concat(self, dataset: Any, path: str) -> Node:
+        parts = _attribute(dataset, "datasets", path, list)
+        ends = _attribute(dataset, "cumulative_sizes", path, list)
+        sizes = index_array([0, *ends])
+        if sizes is None or len(ends) != len(parts) or (sizes := np.diff(sizes)).min(initial=0) < 0:
+            raise Obstacle(
+                f"{path}.cumulative_sizes does not describe its datasets",
+                "make a new ConcatDataset after changing the list of datasets",
+            )
+        children = {
+            at: self.node(parts[at], f"{path}.datasets[{at}]") for at in sizes.nonzero()[0].tolist()
+        }
+        if not children:
+            raise Obstacle(f"{path} is empty", "give it some samples")
+        first_at, first = next(iter(children.items()))
+        for at, child in children.items():
+            if child.structure != first.structure:
+                raise Obstacle(
+                    f"the samples of {path}.datasets[{at}] are {child.structure}, "
+                    f"but those of datasets[{first_at}] are {first.structure}",
+                    "give every child the same fields, dtypes and row shapes",
+                )
+        numbers = [children[at].number if at in children else None for at in range(len(parts))]
+        return Node(self.gather.add_concat(numbers, parts, ends), first.structure)
+
+
+_METHODS = ("__getitem__", "__getitems__", "__len__", "__getattr__", "__getattribute__")
+
+
+class _Container:
+    """A class whose indexing is known, with the methods that it had when we were imported."""
+
+    def __init__(
+        self, cls: type, plan: Callable[[_Planner, Any, str], Node], *attributes: str
+    ) -> None:
+        self.cls = cls
+        self.plan = plan
+        self.attributes = attributes
+        self.methods = {
+            name: stock(cls, name) if name in vars(cls) else getattr(cls, name, None)
+            for name in _METHODS
+        }
+
+
+_CONTAINERS = {
+    container.cls: container
+    for container in (
+        _Container(theirs.TensorDataset, _Planner.tensor_dataset, "tensors"),
+        _Container(theirs.StackDataset, _Planner.stack_dataset, "datasets"),
+        _Container(theirs.Subset, _Planner.subset, "dataset", "indices"),
+        _Container(Subset, _Planner.subset, "dataset", "indices"),
+        _Container(theirs.ConcatDataset, _Planner.concat, "datasets", "cumulative_sizes"),
+        _Container(ConcatDataset, _Planner.concat, "datasets", "cumulative_sizes"),
+    )
+}
+
+
+def _container_of(dataset: object, path: str) -> _Container:
+    cls = type(dataset)
+    described = f"{path} is of type {cls.__name__}"
+    if issubclass(cls, torch.Tensor | np.ndarray):
+        raise Obstacle(f"{described}, a subclass with its own behaviour", "pass a plain array")
+    container = next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
+    if container is None:
+        raise Obstacle(f"{described}, which has its own __getitem__", _USE_CONTAINERS)
+    for name, method in container.methods.items():
+        if getattr(cls, name, None) is not method or name in vars(dataset):
+            raise Obstacle(f"{described}, which overrides {name}", "do that work on each batch")
+    return container
+
+
+def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
+    """An attribute that is simply stored on the instance, so that a watch can see it change."""
+    in_class = getattr(type(dataset), name, None)
+    is_computed = hasattr(in_class, "__get__") and not isinstance(in_class, cached_property)
+    if is_computed or name not in vars(dataset):
+        raise Obstacle(f"{path}.{name} is not a plain attribute", "set it in __init__")
+    value = vars(dataset)[name]
+    if types and type(value) not in types:
+        raise Obstacle(
+            f"{path}.{name} is of type {type(value).__name__}", f"make it a {types[0].__name__}"
+        )
+    return value
+
+
+def _index_table(indices: Any, path: str) -> Any:
+    # A list is checked item by item as it is read; its first item stands for it here.
+    if type(indices) in (list, tuple) and index_array(list(indices[:1])) is not None:
+        return indices if type(indices) is list else list(indices)
+    if type(indices) is range and index_array([indices.start, indices.step]) is not None:
+        return indices
+    if is_index_vector(indices):
+        return indices
+    raise Obstacle(
+        f"{path} is not a list, range, array or CPU tensor of integers",
+        "convert it with numpy.asarray(indices)",
+    )

@@ -1,0 +1,50 @@
+"""The containers around a batch's columns."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from croupier.dataloader._columns import Column
+
+
+@dataclass(frozen=True)
+class Fields:
+    """A sample that is a tuple or, with `keys`, a dict. torch collates a tuple into a list."""
+
+    parts: tuple["Structure", ...]
+    keys: tuple[Hashable, ...] | None = None
+
+    def __str__(self) -> str:
+        if self.keys is None:
+            return f"({', '.join(map(str, self.parts))})"
+        items = (f"{key!r}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+        return f"{{{', '.join(items)}}}"
+
+
+Structure = Column | Fields
+
+
+def columns_of(structure: Structure) -> list[Column]:
+    if isinstance(structure, Column):
+        return [structure]
+    return [column for part in structure.parts for column in columns_of(part)]
+
+
+def assembler(structure: Structure) -> Callable[[list[torch.Tensor]], Any]:
+    """The function from a fresh list of gathered columns to the batch."""
+    if isinstance(structure, Fields) and all(
+        isinstance(part, Column) and not part.is_channels_last for part in structure.parts
+    ):
+        # Nearly every dataset is this flat, and walking it would cost a tenth of the batch.
+        keys = structure.keys
+        return list if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
+    return lambda tensors: _assemble(structure, iter(tensors))
+
+
+def _assemble(structure: Structure, tensors: Iterator[torch.Tensor]) -> Any:
+    if isinstance(structure, Column):
+        return structure.present(next(tensors))
+    parts = [_assemble(part, tensors) for part in structure.parts]
+    return parts if structure.keys is None else dict(zip(structure.keys, parts, strict=True))

@@ -1,0 +1,25 @@
+"""Datasets: stands in for `torch.utils.data.dataset`."""
+
+from typing import TYPE_CHECKING
+
+import torch.utils.data
+from torch.utils.data import ChainDataset, Dataset, IterableDataset, StackDataset, TensorDataset
+
+from croupier._drop_in import forward_to
+from croupier.dataset._concat import ConcatDataset
+from croupier.dataset._split import random_split
+from croupier.dataset._subset import Subset
+
+__all__ = [
+    "ChainDataset",
+    "ConcatDataset",
+    "Dataset",
+    "IterableDataset",
+    "StackDataset",
+    "Subset",
+    "TensorDataset",
+    "random_split",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = forward_to(torch.utils.data.dataset, __name__)

@@ -1,0 +1,29 @@
+"""Samplers: stands in for `torch.utils.data.sampler`."""
+
+from typing import TYPE_CHECKING
+
+import torch.utils.data
+from torch.utils.data import Sampler
+
+from croupier._drop_in import forward_to
+from croupier.sampler._batch import BatchSampler
+from croupier.sampler._uniform import (
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    randperm,
+)
+from croupier.sampler._weighted import WeightedRandomSampler
+
+__all__ = [
+    "BatchSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "WeightedRandomSampler",
+    "randperm",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = forward_to(torch.utils.data.sampler, __name__)

@@ -1,0 +1,30 @@
+"""What a pass takes from torch's generators."""
+
+import torch
+
+from croupier._core import PrivateGenerator
+
+
+def draws_on_cpu(generator: object) -> bool:
+    """Whether torch would draw from the Mersenne Twister, the only stream that Croupier matches."""
+    is_cpu_generator = isinstance(generator, torch.Generator) and generator.device.type == "cpu"
+    return (generator is None or is_cpu_generator) and torch.empty(0).is_cpu
+
+
+def private_generator(seed: int) -> PrivateGenerator:
+    """What `torch.Generator().manual_seed(seed)` draws. Only the low 32 bits of a seed count."""
+    return PrivateGenerator(seed % 2**32)
+
+
+def draw_seed() -> int:
+    """The seed that torch's `RandomSampler` takes from the global generator."""
+    return int(torch.empty((), dtype=torch.int64).random_())
+
+
+def draw_key(generator: torch.Generator | None) -> int:
+    """The 64 random bits that decide a pass of one of Croupier's own streams."""
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise TypeError(f"generator is {generator!r}; it must be a torch.Generator or None")
+    device = "cpu" if generator is None else generator.device
+    key = torch.empty((), dtype=torch.int64, device=device)
+    return int(key.random_(-(2**63), None, generator=generator)) % 2**64

@@ -1,0 +1,72 @@
+"""Passes whose indices come from Rust, and which samplers have them."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+from croupier import _core
+from croupier._inputs import IndexArray, as_index_array, is_index_vector
+from croupier._stock import stock
+
+# `num_samples=int(1e100)` is a common way to say "for ever". No run gets to the end of this many.
+ENDLESS = 2**62
+
+
+class IndexPass:
+    """One pass of a sampler. Nothing is drawn from `streams` before an index of it is needed."""
+
+    def __init__(self, streams: Iterator[_core.Stream]) -> None:
+        self._indices = _core.Pass(streams)
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[list[int]]:
+        while block := self._indices.next_block():
+            yield block
+
+    def next_list(self, size: int) -> list[Any]:
+        """The next `size` items, or all that are left."""
+        return self._indices.next_list(size)
+
+    def next_compact(self, size: int) -> IndexArray | list[Any]:
+        """The same items, as an array if that spares making a Python object for each."""
+        return self._indices.next_array(size)
+
+
+class KeyedPass(IndexPass):
+    """A pass over `sampler.indices`: the streams give positions, and the user's keys come out."""
+
+    def __init__(self, streams: Iterator[_core.Stream], sampler: Any) -> None:
+        super().__init__(streams)
+        self._sampler = sampler
+
+    def __iter__(self) -> Iterator[Any]:
+        sampler = self._sampler
+        return (sampler.indices[position] for position in super().__iter__())
+
+    def next_list(self, size: int) -> list[Any]:
+        return _core.pick(self._sampler.indices, self._indices.next_array(size))
+
+    def next_compact(self, size: int) -> IndexArray | list[Any]:
+        keys, positions = self._sampler.indices, self._indices.next_array(size)
+        indices = as_index_array(keys[positions]) if is_index_vector(keys) else None
+        return _core.pick(keys, positions) if indices is None else indices
+
+
+# Does what `iter(sampler)` would, for a reader that takes `step` indices at a time. It returns
+# None if only the sampler's own `__iter__` gives the right result.
+Opener = Callable[[Any, int], IndexPass | None]
+
+_OPENERS: dict[object, Opener] = {}
+
+
+def register(opener: Opener, *sampler_classes: type) -> None:
+    """Declares that `opener` gives what the `__iter__` of these classes gives."""
+    _OPENERS.update((stock(cls, "__iter__"), opener) for cls in sampler_classes)
+
+
+def open_pass(sampler: object, step: int) -> IndexPass | None:
+    """A pass of `sampler` from Rust, if its `__iter__` is known. This has no side effects."""
+    opener = _OPENERS.get(getattr(type(sampler), "__iter__", None))
+    return None if opener is None else opener(sampler, step)

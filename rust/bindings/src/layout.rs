@@ -1,0 +1,183 @@
+//! The memory behind tensors and NumPy arrays. Every raw pointer into one is made here.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use croupier_core::gather::{Axis, Rows};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::dlpack::Fingerprint;
+use crate::error::to_python;
+use crate::torch;
+
+#[derive(PartialEq, Eq)]
+struct Layout {
+    address: usize,
+    axes: Vec<Axis>,
+    item_bytes: usize,
+}
+
+impl Layout {
+    fn of_ndarray(array: &Bound<PyUntypedArray>) -> Self {
+        Self {
+            address: ndarray_address(array),
+            axes: ndarray_axes(array).collect(),
+            item_bytes: array.dtype().itemsize(),
+        }
+    }
+
+    fn of_tensor(tensor: &Bound<PyAny>) -> PyResult<Self> {
+        let py = tensor.py();
+        let item_bytes: usize = tensor.getattr(intern!(py, "itemsize"))?.extract()?;
+        let shape: Vec<usize> = tensor.getattr(intern!(py, "shape"))?.extract()?;
+        let strides: Vec<isize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
+        let in_bytes = |(len, stride): (usize, isize)| Axis {
+            len,
+            stride: stride.saturating_mul(item_bytes.cast_signed()),
+        };
+        Ok(Self {
+            address: tensor_address(tensor)?,
+            axes: shape.into_iter().zip(strides).map(in_bytes).collect(),
+            item_bytes,
+        })
+    }
+
+    /// A storage can be shrunk from under its tensors, which torch does not notice.
+    fn check_within_storage(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
+        if self.axes.iter().any(|axis| axis.len == 0) {
+            return Ok(());
+        }
+        let storage = tensor.call_method0("untyped_storage")?;
+        let start: usize = storage.call_method0("data_ptr")?.extract()?;
+        let bytes: usize = storage.call_method0("nbytes")?.extract()?;
+        let reaches =
+            self.axes.iter().map(|axis| (axis.len - 1).saturating_mul(axis.stride.unsigned_abs()));
+        let end = reaches.fold(self.address + self.item_bytes, usize::saturating_add);
+        if start == 0 || end > start + bytes {
+            return Err(PyValueError::new_err(
+                "a tensor of the dataset is larger than its storage, which was freed or shrunk",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn ndarray_address(array: &Bound<PyUntypedArray>) -> usize {
+    // SAFETY: the pointer is that of a live array object.
+    unsafe { (*array.as_array_ptr()).fields.data as usize }
+}
+
+fn ndarray_axes<'a>(array: &'a Bound<PyUntypedArray>) -> impl Iterator<Item = Axis> + 'a {
+    array.shape().iter().zip(array.strides()).map(|(&len, &stride)| Axis { len, stride })
+}
+
+fn tensor_address(tensor: &Bound<PyAny>) -> PyResult<usize> {
+    let py = tensor.py();
+    if !torch::is_plain_tensor(tensor)? || !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+        return Err(PyTypeError::new_err(format!(
+            "expected a plain tensor on the CPU, not {}",
+            tensor.get_type()
+        )));
+    }
+    tensor.call_method0(intern!(py, "data_ptr"))?.extract()
+}
+
+/// A tensor or NumPy array that rows are read from, and how it lay in memory when first seen.
+///
+/// Owning it does not pin its memory: `resize_`, `set_` and `share_memory_` all move a tensor's.
+pub struct Source {
+    owner: Py<PyAny>,
+    dtype: Py<PyAny>,
+    layout: Layout,
+    fingerprint: Option<Fingerprint>,
+}
+
+impl Source {
+    pub fn new(owner: &Bound<PyAny>) -> PyResult<Self> {
+        let fingerprint = Fingerprint::of(owner);
+        let layout = if let Ok(array) = owner.cast() {
+            Layout::of_ndarray(array)
+        } else {
+            let layout = Layout::of_tensor(owner)?;
+            layout.check_within_storage(owner)?;
+            layout
+        };
+        let dtype = owner.getattr(intern!(owner.py(), "dtype"))?.unbind();
+        Ok(Self { owner: owner.clone().unbind(), dtype, layout, fingerprint })
+    }
+
+    /// The rows. With `channels_last`, the second axis of each is read as its last.
+    ///
+    /// # Safety
+    /// They may be read only while this source lives, and just after [`Self::is_unchanged`].
+    /// As for any of torch's own operations, no other thread may move the memory during the read.
+    pub unsafe fn rows(&self, channels_last: bool) -> PyResult<Rows> {
+        let mut axes = self.layout.axes.clone();
+        if channels_last
+            && let Some(from_channels) = axes.get_mut(2..).filter(|axes| !axes.is_empty())
+        {
+            from_channels.rotate_left(1);
+        }
+        // SAFETY: the axes reach exactly the owner's elements, which the caller keeps in place.
+        unsafe { Rows::new(self.layout.address as *const u8, &axes, self.layout.item_bytes) }
+            .map_err(to_python)
+    }
+
+    pub fn is_unchanged(&self, py: Python) -> bool {
+        let owner = self.owner.bind(py);
+        if let Some(fingerprint) = &self.fingerprint {
+            fingerprint.matches(owner)
+        } else if let Ok(array) = owner.cast::<PyUntypedArray>() {
+            ndarray_address(array) == self.layout.address
+                && ndarray_axes(array).eq(self.layout.axes.iter().copied())
+                && array.dtype().is(&self.dtype)
+        } else {
+            Layout::of_tensor(owner).is_ok_and(|layout| layout == self.layout)
+                && owner.getattr(intern!(py, "dtype")).is_ok_and(|dtype| dtype.is(&self.dtype))
+        }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.owner)
+    }
+}
+
+/// The bytes of a contiguous CPU tensor.
+///
+/// # Safety
+/// While the slice lives, the tensor must be reached in no other way.
+pub unsafe fn bytes_of<'a>(tensor: &'a Bound<PyAny>) -> PyResult<&'a mut [MaybeUninit<u8>]> {
+    let py = tensor.py();
+    let address = tensor_address(tensor)?;
+    let len: usize = tensor.getattr(intern!(py, "nbytes"))?.extract()?;
+    let start = if len == 0 {
+        Some(NonNull::dangling())
+    } else {
+        NonNull::new(address as *mut MaybeUninit<u8>)
+    };
+    match start {
+        // SAFETY: a contiguous tensor owns `nbytes` bytes at its address, and the caller has them to itself.
+        Some(start) if tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()? => {
+            Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
+        }
+        _ => Err(PyValueError::new_err("expected a contiguous tensor with memory")),
+    }
+}
+
+/// Lets `edit` change the bytes of a `torch.Generator`'s state.
+pub fn edit_generator_state<R>(
+    generator: &Bound<PyAny>,
+    edit: impl FnOnce(&mut [u8]) -> R,
+) -> PyResult<R> {
+    let py = generator.py();
+    let state = generator.call_method0(intern!(py, "get_state"))?;
+    // SAFETY: the tensor was made for this call, and torch has written all its bytes.
+    let result = edit(unsafe { &mut *(std::ptr::from_mut(bytes_of(&state)?) as *mut [u8]) });
+    generator.call_method1(intern!(py, "set_state"), (state,))?;
+    Ok(result)
+}

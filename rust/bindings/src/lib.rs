@@ -1,0 +1,27 @@
+//! `croupier._core`: converts arguments, releases the GIL and calls the kernels.
+
+mod concat;
+mod dlpack;
+mod error;
+mod generator;
+mod layout;
+mod lists;
+mod pass;
+mod plan;
+mod streams;
+mod torch;
+mod watch;
+
+// Reading a list's items through borrowed references relies on the GIL.
+#[pyo3::pymodule(gil_used = true)]
+mod _core {
+    #[pymodule_export]
+    use crate::{
+        concat::{locate, locate_one},
+        generator::PrivateGenerator,
+        lists::{index_array, pick},
+        pass::Pass,
+        plan::GatherPlan,
+        streams::{Stream, check_weights},
+    };
+}

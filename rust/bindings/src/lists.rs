@@ -1,0 +1,115 @@
+//! Python lists of indices, in and out. PyO3's own list builders panic when memory runs out.
+
+#![allow(unsafe_code)]
+
+use croupier_core::cpu::prefetch;
+use croupier_core::wrap_index;
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyInt, PyList, PyType};
+use pyo3::{ffi, intern};
+
+use crate::error::to_python;
+use crate::torch;
+
+const ITEMS_PER_SIGNAL_CHECK: usize = 1 << 16;
+
+/// A fresh list of `len` items.
+#[inline]
+fn new_list<'py>(
+    py: Python<'py>,
+    len: usize,
+    mut item: impl FnMut(usize) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyList>> {
+    // SAFETY: `PyList_New` returns a new list, or null with an exception set.
+    let list = unsafe {
+        Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len.cast_signed()))?.cast_into_unchecked()
+    };
+    for start in (0..len).step_by(ITEMS_PER_SIGNAL_CHECK) {
+        py.check_signals()?;
+        for slot in start..len.min(start + ITEMS_PER_SIGNAL_CHECK) {
+            // SAFETY: the slot exists, and takes over the reference. If an item fails, dropping the
+            // list passes over the slots that are still null.
+            unsafe {
+                ffi::PyList_SetItem(list.as_ptr(), slot.cast_signed(), item(slot)?.into_ptr())
+            };
+        }
+    }
+    Ok(list)
+}
+
+#[inline]
+fn new_int(py: Python<'_>, value: i64) -> PyResult<Bound<'_, PyAny>> {
+    // SAFETY: `PyLong_FromLongLong` returns a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyLong_FromLongLong(value)) }
+}
+
+pub fn int_list<'py>(py: Python<'py>, indices: &[usize]) -> PyResult<Bound<'py, PyList>> {
+    let indices: &[i64] = bytemuck::cast_slice(indices);
+    new_list(py, indices.len(), |slot| new_int(py, indices[slot]))
+}
+
+/// The address of `list[offset]`, to compare or prefetch but never to read.
+#[inline]
+pub fn item_address(list: &Bound<PyList>, offset: usize) -> Option<*mut ffi::PyObject> {
+    // SAFETY: `list` is a list. The call checks the offset, and touches no item.
+    let item = unsafe { ffi::PyList_GetItem(list.as_ptr(), offset.cast_signed()) };
+    if item.is_null() {
+        drop(PyErr::take(list.py()));
+        return None;
+    }
+    Some(item)
+}
+
+/// Starts loading the items at `indices`, each of which is its own object somewhere in memory.
+pub fn prefetch_items(list: &Bound<PyList>, indices: impl Iterator<Item = i64>) {
+    let len = list.len();
+    for item in indices.filter_map(|index| item_address(list, wrap_index(index, len)?)) {
+        prefetch(item);
+    }
+}
+
+/// `item` as a number, if every array and list takes it as that position. A bool does not qualify.
+#[inline]
+pub fn as_index(item: &Bound<PyAny>) -> Option<i64> {
+    (item.is_exact_instance_of::<PyInt>() || is_array_integer(item).ok()?)
+        .then(|| item.extract().ok())?
+}
+
+fn is_array_integer(item: &Bound<PyAny>) -> PyResult<bool> {
+    static INTEGER: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let py = item.py();
+    if torch::is_plain_tensor(item)? {
+        let dimensions: usize = item.getattr(intern!(py, "ndim"))?.extract()?;
+        return Ok(dimensions == 0 && torch::is_index_dtype(&item.getattr(intern!(py, "dtype"))?)?);
+    }
+    item.is_instance(INTEGER.import(py, "numpy", "integer")?)
+}
+
+/// The list as an array, unless an item is not an index.
+#[pyfunction]
+pub fn index_array<'py>(items: &Bound<'py, PyList>) -> PyResult<Option<Bound<'py, PyArray1<i64>>>> {
+    let mut indices = Vec::new();
+    croupier_core::resize(&mut indices, items.len()).map_err(to_python)?;
+    for (slot, index) in indices.iter_mut().enumerate() {
+        let Some(value) = as_index(&items.get_item(slot)?) else { return Ok(None) };
+        *index = value;
+    }
+    Ok(Some(indices.into_pyarray(items.py())))
+}
+
+/// `[keys[i] for i in positions]`.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn pick<'py>(
+    keys: &Bound<'py, PyAny>,
+    positions: PyReadonlyArray1<'py, i64>,
+) -> PyResult<Bound<'py, PyList>> {
+    let (py, positions) = (keys.py(), positions.as_slice()?);
+    let Ok(list) = keys.cast_exact::<PyList>() else {
+        return new_list(py, positions.len(), |slot| keys.get_item(new_int(py, positions[slot])?));
+    };
+    prefetch_items(list, positions.iter().copied());
+    new_list(py, positions.len(), |slot| list.get_item(positions[slot].try_into()?))
+}

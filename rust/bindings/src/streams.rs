@@ -1,0 +1,97 @@
+//! Making index streams.
+
+use std::num::NonZeroUsize;
+
+use croupier_core::stream::{
+    self, AliasDraws, AliasTable, IndexStream, Sequential, Shard, UniformDraws, WeightedOrder,
+};
+use croupier_core::{Weights, zeroed_dense};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::error::run;
+use crate::generator::Generator;
+
+/// An index stream. It is used once: whatever reads it takes it over.
+#[pyclass(module = "croupier._core")]
+pub struct Stream(Option<Box<dyn IndexStream>>);
+
+impl Stream {
+    fn of(stream: impl IndexStream + 'static) -> Self {
+        Self(Some(Box::new(stream)))
+    }
+
+    pub fn take(&mut self) -> PyResult<Box<dyn IndexStream>> {
+        self.0.take().ok_or_else(|| PyRuntimeError::new_err("this stream was already used"))
+    }
+}
+
+#[pymethods]
+impl Stream {
+    #[staticmethod]
+    fn sequential(n: usize) -> Self {
+        Self::of(Sequential::new(n))
+    }
+
+    #[staticmethod]
+    fn shuffle(py: Python, n: usize, count: usize, generator: Py<PyAny>) -> PyResult<Self> {
+        let mut generator = Generator(generator);
+        run(py, n, |interrupt| stream::shuffle(n, count, &mut generator, interrupt))
+            .map(|stream| Self(Some(stream)))
+    }
+
+    #[staticmethod]
+    fn uniform(py: Python, n: usize, count: usize, generator: Py<PyAny>) -> PyResult<Self> {
+        let mut generator = Generator(generator);
+        run(py, 0, |interrupt| UniformDraws::new(n, count, &mut generator, interrupt)).map(Self::of)
+    }
+
+    #[staticmethod]
+    #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+    fn weighted(
+        weights: PyReadonlyArray1<f64>,
+        count: usize,
+        replacement: bool,
+        key: u64,
+    ) -> PyResult<Self> {
+        let values = weights.as_slice()?;
+        run(weights.py(), values.len(), |interrupt| {
+            let weights = Weights::new(values, interrupt)?;
+            Ok(if replacement {
+                Self::of(AliasDraws::new(AliasTable::new(weights, interrupt)?, count, key))
+            } else {
+                Self::of(WeightedOrder::new(weights, count, key, interrupt)?)
+            })
+        })
+    }
+
+    fn shard(
+        &mut self,
+        py: Python,
+        rank: usize,
+        ranks: NonZeroUsize,
+        total: usize,
+    ) -> PyResult<Self> {
+        let whole = self.take()?;
+        run(py, ranks.get(), |interrupt| Shard::new(whole, rank, ranks, total, interrupt))
+            .map(Self::of)
+    }
+
+    fn drain<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
+        let mut stream = self.take()?;
+        let indices = run(py, stream.remaining(), move |interrupt| {
+            let mut indices = zeroed_dense::<i64>(stream.remaining(), "the indices", interrupt)?;
+            stream.fill(bytemuck::cast_slice_mut(&mut indices), interrupt)?;
+            Ok(indices)
+        })?;
+        Ok(indices.into_pyarray(py))
+    }
+}
+
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn check_weights(weights: PyReadonlyArray1<f64>) -> PyResult<()> {
+    let values = weights.as_slice()?;
+    run(weights.py(), values.len(), |interrupt| Weights::new(values, interrupt).map(drop))
+}

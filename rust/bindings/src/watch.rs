@@ -1,0 +1,103 @@
+//! Noticing that a dataset was edited after its plan was made. Everything is compared by identity.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::lists::item_address;
+
+/// One fact that a plan relies on.
+pub enum Watch {
+    /// A name in an object's `__dict__` has this value, or none.
+    Entry {
+        namespace: Py<PyDict>,
+        name: Py<PyString>,
+        value: Option<Py<PyAny>>,
+    },
+    /// A dict has these items, in this order.
+    Dict {
+        dict: Py<PyDict>,
+        items: Vec<(Py<PyAny>, Py<PyAny>)>,
+    },
+    List(ListSnapshot),
+}
+
+impl Watch {
+    pub fn entry(namespace: Bound<PyDict>, name: Bound<PyString>) -> PyResult<Self> {
+        let value = namespace.get_item(&name)?.map(Bound::unbind);
+        Ok(Self::Entry { namespace: namespace.unbind(), name: name.unbind(), value })
+    }
+
+    pub fn items(container: Bound<PyAny>) -> PyResult<Self> {
+        if let Ok(dict) = container.cast::<PyDict>() {
+            let items = dict.iter().map(|(key, value)| (key.unbind(), value.unbind())).collect();
+            return Ok(Self::Dict { dict: dict.clone().unbind(), items });
+        }
+        Ok(Self::List(ListSnapshot::new(container.cast_into()?)))
+    }
+
+    #[inline]
+    pub fn holds(&self, py: Python) -> bool {
+        match self {
+            Self::Entry { namespace, name, value } => {
+                let now = namespace.bind(py).get_item(name.bind(py));
+                now.is_ok_and(|now| {
+                    now.as_ref().map(Bound::as_ptr) == value.as_ref().map(Py::as_ptr)
+                })
+            }
+            Self::Dict { dict, items } => {
+                let now = dict.bind(py).iter().map(|(key, value)| (key.as_ptr(), value.as_ptr()));
+                now.eq(items.iter().map(|(key, value)| (key.as_ptr(), value.as_ptr())))
+            }
+            Self::List(list) => {
+                list.has_same_end(py) && (0..list.items.len()).all(|at| list.has_same_item(py, at))
+            }
+        }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        match self {
+            Self::Entry { namespace, value, .. } => {
+                visit.call(namespace).and_then(|()| visit.call(value))
+            }
+            Self::Dict { dict, items } => {
+                visit.call(dict)?;
+                items
+                    .iter()
+                    .try_for_each(|(key, value)| visit.call(key).and_then(|()| visit.call(value)))
+            }
+            Self::List(list) => list.traverse(visit),
+        }
+    }
+}
+
+/// A list and the items that it had, for a reader that checks only those that it uses.
+pub struct ListSnapshot {
+    list: Py<PyList>,
+    items: Vec<Py<PyAny>>,
+}
+
+impl ListSnapshot {
+    pub fn new(list: Bound<PyList>) -> Self {
+        Self { items: list.iter().map(Bound::unbind).collect(), list: list.unbind() }
+    }
+
+    /// Whether the length and the last item are as they were.
+    pub fn has_same_end(&self, py: Python) -> bool {
+        let len = self.items.len();
+        self.list.bind(py).len() == len
+            && len.checked_sub(1).is_none_or(|last| self.has_same_item(py, last))
+    }
+
+    #[inline]
+    pub fn has_same_item(&self, py: Python, at: usize) -> bool {
+        self.items
+            .get(at)
+            .is_some_and(|item| item_address(self.list.bind(py), at) == Some(item.as_ptr()))
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.list)?;
+        self.items.iter().try_for_each(|item| visit.call(item))
+    }
+}

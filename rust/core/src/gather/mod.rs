@@ -1,0 +1,12 @@
+//! The whole-batch fetch, in two steps.
+//!
+//! A [`GatherPlan`] routes each index of a batch to a row of an array. It consults the caller's
+//! objects, so it runs under the GIL. Copying the rows then needs nothing but memory.
+
+mod plan;
+mod router;
+mod rows;
+
+pub use plan::{GatherPlan, NodeId};
+pub use router::{Host, Request, Router};
+pub use rows::{Axis, Rows};

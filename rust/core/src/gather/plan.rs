@@ -1,0 +1,81 @@
+use super::Rows;
+use crate::{Bounds, Error, Result};
+
+/// A node's number in its plan. Nodes are numbered from 0 as they are added.
+pub type NodeId = usize;
+
+/// A tree of array datasets. A sample of any node is one row for each of the node's columns.
+///
+/// Children are added before their parents, and may be shared.
+#[derive(Debug, Default)]
+pub struct GatherPlan {
+    pub(super) nodes: Vec<Node>,
+    pub(super) arrays: Vec<Rows>,
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub kind: Kind,
+    /// The bytes in a row of each column.
+    pub columns: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(super) enum Kind {
+    Array(usize),
+    Stack(Vec<NodeId>),
+    Subset(NodeId),
+    /// An empty child needs no node.
+    Concat(Bounds, Vec<Option<NodeId>>),
+}
+
+impl GatherPlan {
+    /// Adds a node with one column.
+    pub fn add_array(&mut self, rows: Rows) -> NodeId {
+        let columns = vec![rows.row_bytes()];
+        self.arrays.push(rows);
+        self.add(Kind::Array(self.arrays.len() - 1), columns)
+    }
+
+    /// Adds a node that has the columns of all its children.
+    pub fn add_stack(&mut self, children: Vec<NodeId>) -> Result<NodeId> {
+        let columns =
+            children.iter().map(|&child| self.columns(child)).collect::<Result<Vec<_>>>()?.concat();
+        Ok(self.add(Kind::Stack(children), columns))
+    }
+
+    /// Adds a node whose indices the host looks up before they reach `child`.
+    pub fn add_subset(&mut self, child: NodeId) -> Result<NodeId> {
+        let columns = self.columns(child)?.to_vec();
+        Ok(self.add(Kind::Subset(child), columns))
+    }
+
+    /// Adds a node that lays its children end to end. They must have like columns.
+    pub fn add_concat(&mut self, ends: &[usize], children: Vec<Option<NodeId>>) -> Result<NodeId> {
+        let each = children
+            .iter()
+            .flatten()
+            .map(|&child| self.columns(child))
+            .collect::<Result<Vec<_>>>()?;
+        let Some(&first) = each.first().filter(|_| ends.len() == children.len()) else {
+            return Err(Error::MalformedGather(
+                "a concatenation needs children, and a size for each",
+            ));
+        };
+        if each.iter().any(|&columns| columns != first) {
+            return Err(Error::MalformedGather("the children of a concatenation differ"));
+        }
+        let columns = first.to_vec();
+        Ok(self.add(Kind::Concat(Bounds::new(ends)?, children), columns))
+    }
+
+    /// The bytes in a row of each of `node`'s columns.
+    pub fn columns(&self, node: NodeId) -> Result<&[usize]> {
+        Ok(&self.nodes.get(node).ok_or(Error::MalformedGather("no such node"))?.columns)
+    }
+
+    fn add(&mut self, kind: Kind, columns: Vec<usize>) -> NodeId {
+        self.nodes.push(Node { kind, columns });
+        self.nodes.len() - 1
+    }
+}

@@ -1,0 +1,26 @@
+//! Croupier's kernels, with no Python in them.
+//!
+//! - [`stream`]: one pass of a sampler, as a pure function of its arguments and a random state.
+//! - [`Pass`]: batches cut from streams.
+//! - [`gather`]: a tree of array datasets, reduced to row copies.
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("Croupier needs a 64-bit target: a usize must hold any of torch's indices");
+
+mod bounds;
+pub mod cpu;
+mod error;
+pub mod gather;
+mod interrupt;
+mod memory;
+mod pass;
+pub mod random;
+pub mod stream;
+mod weights;
+
+pub use bounds::{Bounds, Place, locate_by_bisection, wrap_index};
+pub use error::{Error, Result};
+pub use interrupt::Interrupt;
+pub use memory::{resize, zeroed_dense};
+pub use pass::Pass;
+pub use weights::Weights;

@@ -1,0 +1,100 @@
+//! Allocations whose size the user decides. They fail with an error, where `vec!` would abort.
+
+use bytemuck::Pod;
+
+use crate::{Error, Interrupt, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Below this many bytes, asking the system what is free costs too large a share of the job.
+const WORTH_CHECKING: u128 = 256 << 20;
+
+/// Zeroed memory of which only the touched pages become resident.
+pub(crate) fn zeroed<T: Pod>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len, purpose))
+}
+
+/// Zeroed memory that will all be used. Huge pages halve the cost of random access to it.
+pub fn zeroed_dense<T: Pod>(
+    len: usize,
+    purpose: &'static str,
+    interrupt: &mut Interrupt,
+) -> Result<Vec<T>> {
+    check_room::<T>(len, purpose)?;
+    let mut items = zeroed::<T>(len, purpose)?;
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut items);
+    let unaligned = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
+    let aligned = &mut bytes[unaligned..];
+    let whole_pages = aligned.len() - aligned.len() % HUGE_PAGE;
+    if whole_pages > 0 {
+        system::ask_for_huge_pages(&mut aligned[..whole_pages]);
+    }
+    // A first read would map the shared zero page, which some kernels split on the next write.
+    for page in aligned.chunks_exact_mut(HUGE_PAGE) {
+        page[0] = std::hint::black_box(0);
+        interrupt.after(HUGE_PAGE / 64)?;
+    }
+    Ok(items)
+}
+
+/// `Vec::resize`, for a buffer that grows with a batch.
+#[inline]
+pub fn resize<T: Clone + Default>(items: &mut Vec<T>, len: usize) -> Result<()> {
+    if len > items.capacity() {
+        check_room::<T>(len, "a batch")?;
+        items.try_reserve(len - items.len()).map_err(|_| out_of_memory::<T>(len, "a batch"))?;
+    }
+    items.resize(len, T::default());
+    Ok(())
+}
+
+/// Linux grants memory that it does not have, and kills the process that then uses it.
+fn check_room<T>(len: usize, purpose: &'static str) -> Result<()> {
+    let bytes = bytes_of::<T>(len);
+    if bytes >= WORTH_CHECKING && system::room().is_some_and(|room| bytes > room) {
+        return Err(out_of_memory::<T>(len, purpose));
+    }
+    Ok(())
+}
+
+fn bytes_of<T>(len: usize) -> u128 {
+    len as u128 * size_of::<T>() as u128
+}
+
+fn out_of_memory<T>(len: usize, purpose: &'static str) -> Error {
+    Error::OutOfMemory { purpose, bytes: bytes_of::<T>(len) }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::fs::read_to_string;
+
+    #[allow(unsafe_code)]
+    pub fn ask_for_huge_pages(pages: &mut [u8]) {
+        // SAFETY: the range is ours, and this advice leaves its contents alone. A refusal costs
+        // only speed.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
+    }
+
+    /// The most bytes that one allocation could get: what is available, within a container's limit.
+    pub fn room() -> Option<u128> {
+        let meminfo = read_to_string("/proc/meminfo").ok()?;
+        let field = |name| {
+            let line = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
+            Some(line.split_whitespace().next()?.parse::<u128>().ok()? * 1024)
+        };
+        let limit = read_to_string("/sys/fs/cgroup/memory.max")
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        Some(field("MemAvailable:")?.min(limit.unwrap_or(u128::MAX)) + field("SwapFree:")?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    pub fn ask_for_huge_pages(_pages: &mut [u8]) {}
+
+    pub fn room() -> Option<u128> {
+        None
+    }
+}

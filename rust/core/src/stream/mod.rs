@@ -1,0 +1,97 @@
+//! Index streams, one algorithm a file.
+//!
+//! A constructor validates and allocates, so that a stream fails only when it is interrupted.
+
+mod alias;
+mod forward_shuffle;
+mod inside_out_shuffle;
+mod sequential;
+mod shard;
+mod uniform;
+mod weighted_order;
+
+pub use alias::{AliasDraws, AliasTable};
+pub use sequential::Sequential;
+pub use shard::Shard;
+pub use uniform::UniformDraws;
+pub use weighted_order::WeightedOrder;
+
+use self::forward_shuffle::ForwardShuffle;
+use self::inside_out_shuffle::InsideOutShuffle;
+use crate::memory::{zeroed, zeroed_dense};
+use crate::random::WordSource;
+use crate::{Error, Interrupt, Result};
+
+/// Items that a kernel handles at a time: few enough to stay in the first-level cache.
+pub(crate) const BLOCK: usize = 1024;
+
+/// How many items ahead a kernel prefetches its random accesses.
+pub(crate) const PREFETCH_AHEAD: usize = 48;
+
+/// From this length up, torch shuffles with another algorithm.
+const INSIDE_OUT_FROM: usize = u32::MAX as usize / 20;
+
+/// A shuffle that stops before one draw for each 4 KiB page leaves most pages untouched.
+const SLOTS_PER_PAGE: usize = 1024;
+const SHUFFLE: &str = "a shuffle";
+
+/// A sequence of indices of known length. How it is cut into calls never changes it.
+pub trait IndexStream: Send + Sync {
+    /// How many indices are left.
+    fn remaining(&self) -> usize;
+
+    /// Writes the next `out.len()` indices, which must not be more than remain.
+    fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()>;
+
+    /// Moves past `count` indices, which must not be more than remain.
+    fn skip(&mut self, mut count: usize, interrupt: &mut Interrupt) -> Result<()> {
+        let mut discarded = [0; BLOCK];
+        while count > 0 {
+            let step = count.min(BLOCK);
+            self.fill(&mut discarded[..step], interrupt)?;
+            count -= step;
+        }
+        Ok(())
+    }
+}
+
+/// The first `count` indices of one `torch.randperm(n)` after another.
+///
+/// Like torch, it takes the words of whole permutations, and of one even if `count` is 0.
+pub fn shuffle(
+    n: usize,
+    count: usize,
+    source: &mut dyn WordSource,
+    interrupt: &mut Interrupt,
+) -> Result<Box<dyn IndexStream>> {
+    let words_each = if n < INSIDE_OUT_FROM { n.saturating_sub(1) } else { n.saturating_mul(2) };
+    let words = words_each.saturating_mul(count.div_ceil(n.max(1)).max(1));
+    // The words are taken last: a shuffle that is refused must leave the generator alone.
+    if count == 0 {
+        source.lend(words, interrupt)?;
+        Ok(Box::new(Sequential::new(0)))
+    } else if n == 0 {
+        Err(Error::NothingToDraw { count })
+    } else if n < INSIDE_OUT_FROM {
+        let is_sparse = count < n / SLOTS_PER_PAGE;
+        let slots =
+            if is_sparse { zeroed(n, SHUFFLE)? } else { zeroed_dense(n, SHUFFLE, interrupt)? };
+        Ok(Box::new(ForwardShuffle::new(slots, count, source.lend(words, interrupt)?)))
+    } else if u32::try_from(n).is_ok() {
+        let slots = zeroed_dense::<u32>(n, SHUFFLE, interrupt)?;
+        Ok(Box::new(InsideOutShuffle::new(
+            slots,
+            count,
+            source.lend(words, interrupt)?,
+            interrupt,
+        )?))
+    } else {
+        let slots = zeroed_dense::<usize>(n, SHUFFLE, interrupt)?;
+        Ok(Box::new(InsideOutShuffle::new(
+            slots,
+            count,
+            source.lend(words, interrupt)?,
+            interrupt,
+        )?))
+    }
+}

@@ -1,0 +1,231 @@
+use bytemuck::{Pod, Zeroable};
+
+use super::{BLOCK, IndexStream};
+use crate::memory::zeroed_dense;
+use crate::random::KeyedWords;
+use crate::{Error, Interrupt, Result, Weights};
+
+const PURPOSE: &str = "a weighted order";
+const NEVER: u64 = u64::MAX;
+const MANTISSA_BITS: u32 = 52;
+
+/// Buckets enough to sort each inside the cache, and few enough to fill them all through it.
+const MOST_BUCKETS: usize = 1 << 14;
+const ITEMS_PER_BUCKET: usize = 16;
+
+/// Weighted draws without replacement, as a race: each item arrives after an exponential time at
+/// the rate of its weight (Efraimidis and Spirakis), and items are drawn in order of arrival.
+///
+/// Arrivals are spread over buckets by time, and a bucket is sorted only when it is reached. It
+/// keeps about 12 bytes a draw, and needs 8 more for each weight while it is built.
+#[derive(Debug)]
+pub struct WeightedOrder {
+    arrivals: Vec<Arrival>,
+    bucket_ends: std::vec::IntoIter<usize>,
+    sorted_end: usize,
+    position: usize,
+    count: usize,
+    sorter: Sorter,
+}
+
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, packed(4))]
+struct Arrival {
+    time: u64,
+    item: u32,
+}
+
+impl WeightedOrder {
+    /// The first `count` draws of `key`.
+    pub fn new(
+        weights: Weights,
+        count: usize,
+        key: u64,
+        interrupt: &mut Interrupt,
+    ) -> Result<Self> {
+        let positive = weights.drawable()?;
+        let (times, buckets) = arrival_times(weights, KeyedWords::new(key), interrupt)?;
+
+        // Each bucket's size, then its start, and at last its end.
+        let mut offsets = vec![0; buckets.count];
+        for block in times.chunks(BLOCK) {
+            for &time in block {
+                if let Some(size) = offsets.get_mut(buckets.of(time)) {
+                    *size += 1;
+                }
+            }
+            interrupt.after(block.len())?;
+        }
+        let mut kept = 0;
+        offsets.retain_mut(|offset| {
+            let is_reached = kept < count;
+            if is_reached {
+                kept += std::mem::replace(offset, kept);
+            }
+            is_reached
+        });
+        if kept < count {
+            return Err(Error::TooFewPositiveWeights { count, positive });
+        }
+
+        let mut arrivals = zeroed_dense(kept, PURPOSE, interrupt)?;
+        let mut item = 0;
+        for block in times.chunks(BLOCK) {
+            for &time in block {
+                if let Some(offset) = offsets.get_mut(buckets.of(time)) {
+                    arrivals[*offset] = Arrival { time, item };
+                    *offset += 1;
+                }
+                item += 1;
+            }
+            interrupt.after(block.len())?;
+        }
+        let bucket_ends = offsets.into_iter();
+        Ok(Self {
+            arrivals,
+            bucket_ends,
+            sorted_end: 0,
+            position: 0,
+            count,
+            sorter: Sorter::default(),
+        })
+    }
+}
+
+impl IndexStream for WeightedOrder {
+    fn remaining(&self) -> usize {
+        self.count - self.position
+    }
+
+    fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()> {
+        for block in out.chunks_mut(BLOCK) {
+            let end = self.position + block.len();
+            while self.sorted_end < end
+                && let Some(bucket_end) = self.bucket_ends.next()
+            {
+                self.sorter.sort(&mut self.arrivals[self.sorted_end..bucket_end])?;
+                interrupt.after(bucket_end - self.sorted_end)?;
+                self.sorted_end = bucket_end;
+            }
+            for (index, arrival) in block.iter_mut().zip(&self.arrivals[self.position..end]) {
+                *index = arrival.item as usize;
+            }
+            self.position = end;
+        }
+        Ok(())
+    }
+}
+
+/// Every item's time, and buckets that cover all but [`NEVER`].
+fn arrival_times(
+    weights: Weights,
+    words: KeyedWords,
+    interrupt: &mut Interrupt,
+) -> Result<(Vec<u64>, Buckets)> {
+    let values = weights.values();
+    let mut times = zeroed_dense(values.len(), PURPOSE, interrupt)?;
+    let (mut first, mut last) = (NEVER, 0);
+    for (start, block) in (0..).step_by(BLOCK).zip(times.chunks_mut(BLOCK)) {
+        for ((time, &weight), item) in block.iter_mut().zip(&values[start..]).zip(start..) {
+            *time = NEVER;
+            if weight > 0.0 {
+                *time = ordered_quotient(-libm::log(words.open_unit_at(item)), weight);
+                (first, last) = (first.min(*time), last.max(*time));
+            }
+        }
+        interrupt.after(block.len())?;
+    }
+    Ok((times, Buckets::spanning(first, last, (values.len() / ITEMS_PER_BUCKET).min(MOST_BUCKETS))))
+}
+
+/// An integer that orders like `wait / weight`: the quotient as a float with a 12-bit exponent,
+/// which no ratio of weights can overflow. `wait` is between 2^-54 and 2^6.
+#[inline]
+fn ordered_quotient(wait: f64, weight: f64) -> u64 {
+    const SUBNORMAL_LIFT: u64 = 64;
+    const TWO_TO_64: f64 = 18_446_744_073_709_551_616.0;
+    let (bits, lift) = if weight.is_normal() {
+        (weight.to_bits(), 0)
+    } else {
+        ((weight * TWO_TO_64).to_bits(), SUBNORMAL_LIFT)
+    };
+    let mantissa = f64::from_bits(bits % (1 << MANTISSA_BITS) + 1f64.to_bits());
+    let inverse_exponent = 2047 + lift - (bits >> MANTISSA_BITS);
+    (wait / mantissa).to_bits() + (inverse_exponent << MANTISSA_BITS)
+}
+
+/// Equal ranges of time. [`NEVER`] falls beyond the last.
+#[derive(Debug, Clone, Copy)]
+struct Buckets {
+    first: u64,
+    shift: u32,
+    count: usize,
+}
+
+impl Buckets {
+    /// Between half of `at_most` buckets and all of them, unless the span is narrower than that.
+    fn spanning(first: u64, last: u64, at_most: usize) -> Self {
+        let span = last.saturating_sub(first);
+        let shift = (u64::BITS - span.leading_zeros()).saturating_sub(at_most.max(16).ilog2());
+        let mut buckets = Self { first, shift, count: 0 };
+        buckets.count = buckets.of(first + span) + 1;
+        buckets
+    }
+
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "usize has 64 bits")]
+    fn of(self, time: u64) -> usize {
+        ((time - self.first) >> self.shift) as usize
+    }
+}
+
+/// Sorts one bucket by time. Ties keep the order of their items.
+#[derive(Debug, Default)]
+struct Sorter {
+    unsorted: Vec<Arrival>,
+    offsets: Vec<u32>,
+}
+
+impl Sorter {
+    /// Times within a bucket are random and close to uniform, so spreading them over finer buckets
+    /// leaves an insertion sort only constant work for each.
+    fn sort(&mut self, arrivals: &mut [Arrival]) -> Result<()> {
+        if arrivals.len() > ITEMS_PER_BUCKET {
+            self.spread(arrivals)?;
+        }
+        for unsorted in 1..arrivals.len() {
+            let arrival = arrivals[unsorted];
+            let mut slot = unsorted;
+            while slot > 0 && arrivals[slot - 1].time > arrival.time {
+                arrivals[slot] = arrivals[slot - 1];
+                slot -= 1;
+            }
+            arrivals[slot] = arrival;
+        }
+        Ok(())
+    }
+
+    fn spread(&mut self, arrivals: &mut [Arrival]) -> Result<()> {
+        let times = arrivals.iter().map(|arrival| arrival.time);
+        let (first, last) =
+            times.fold((NEVER, 0), |(first, last), time| (first.min(time), last.max(time)));
+        let buckets = Buckets::spanning(first, last, 4 * arrivals.len());
+        crate::resize(&mut self.unsorted, arrivals.len())?;
+        self.unsorted.copy_from_slice(arrivals);
+        self.offsets.clear();
+        crate::resize(&mut self.offsets, buckets.count)?;
+        for arrival in &self.unsorted {
+            self.offsets[buckets.of(arrival.time)] += 1;
+        }
+        let mut start = 0;
+        for offset in &mut self.offsets {
+            start += std::mem::replace(offset, start);
+        }
+        for &arrival in &self.unsorted {
+            let offset = &mut self.offsets[buckets.of(arrival.time)];
+            arrivals[*offset as usize] = arrival;
+            *offset += 1;
+        }
+        Ok(())
+    }
+}
