@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-ROUNDS = 5
+ROUNDS = 15
 
 # A function that takes longer is timed in fewer rounds.
-SECONDS_EACH = 12
+SECONDS_EACH = 10
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,8 @@ fn gather(criterion: &mut Criterion) {
         let mut root = 0;
         for part in data.chunks(axis.len * row_bytes) {
             // SAFETY: the axis covers exactly `part`, which outlives the plan.
-            root = plan.add_array(unsafe { Rows::new(part.as_ptr(), &[axis], row_bytes) }.unwrap());
+            root = plan
+                .add_arrays(vec![unsafe { Rows::new(part.as_ptr(), &[axis], row_bytes) }.unwrap()]);
         }
         if parts > 1 {
             let ends: Vec<_> = (1..=parts).map(|part| part * axis.len).collect();

@@ -1,4 +1,7 @@
-"""Every private name of torch that Croupier uses, so that a change in torch lands in one file."""
+"""Every private name of torch that Croupier uses, so that a change in torch lands in one file.
+
+The one exception is `_cdata`, which `tensor_header.rs` reads and explains.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,6 +20,9 @@ from torch.utils.data.dataloader import (
 from croupier._stock import stock
 
 T_co = TypeVar("T_co", covariant=True)
+
+# The public `from_dlpack` wraps this in Python code that takes as long again.
+from_dlpack_capsule = torch._C._from_dlpack
 
 DEFAULT_COLLATE = stock(collate, "default_collate")
 _COLLATE_TENSORS = stock(collate, "collate_tensor_fn")
@@ -87,9 +93,9 @@ class _WholeBatchIterator(_SingleProcessDataLoaderIter):
 
     def __next__(self) -> Any:
         # torch's version opens a profiler range, which costs more than the whole batch.
-        if profiler._is_profiler_enabled:
+        if profiler._is_profiler_enabled or self._pin_memory:
             return super().__next__()
-        batch = self._next_data()
+        batch = self._dataset_fetcher.fetch(next(self._sampler_iter))
         self._num_yielded += 1
         return batch
 

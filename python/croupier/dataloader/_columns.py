@@ -19,6 +19,18 @@ _TORCH_DTYPES = {
 }
 
 
+# Any other dtype crosses as unsigned integers of its size.
+_DLPACK_UNSIGNED = 1
+_DLPACK_CODES = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.int32, torch.int64), 0),
+    **dict.fromkeys((torch.uint8, torch.uint16, torch.uint32, torch.uint64), _DLPACK_UNSIGNED),
+    **dict.fromkeys((torch.float16, torch.float32, torch.float64), 2),
+    torch.bfloat16: 4,
+    **dict.fromkeys((torch.complex64, torch.complex128), 5),
+    torch.bool: 6,
+}
+
+
 @dataclass(frozen=True)
 class Column:
     """One tensor of a batch."""
@@ -34,18 +46,25 @@ class Column:
         dtype = str(self.dtype).removeprefix("torch.")
         return f"{layout}{dtype}{list(self.row_shape)} {'array' if self.is_numpy else 'tensor'}"
 
-    def allocate(self, rows: int) -> torch.Tensor:
-        """Room for `rows` rows, contiguous in the order that the gather writes."""
+    @property
+    def gathered_as(self) -> tuple[tuple[int, ...], int, int]:
+        """The shape of a row in the order that the gather writes, and its DLPack code and bits."""
         shape = self.row_shape
         if self.is_channels_last:
             shape = (shape[0], *shape[2:], shape[1])
-        return torch.empty(rows, *shape, dtype=self.dtype, device="cpu")
+        return shape, _DLPACK_CODES.get(self.dtype, _DLPACK_UNSIGNED), self.dtype.itemsize * 8
+
+    @property
+    def is_gathered_as_it_is(self) -> bool:
+        return self.dtype in _DLPACK_CODES and not self.is_channels_last
 
     def present(self, gathered: torch.Tensor) -> torch.Tensor:
-        """The allocated tensor, with the shape and strides of torch's."""
-        if not self.is_channels_last:
-            return gathered
-        return gathered.flatten(0, 1).movedim(-1, 1).view(len(gathered), *self.row_shape)
+        """The gathered tensor, with the dtype, shape and strides of torch's."""
+        if gathered.dtype != self.dtype:
+            gathered = gathered.view(self.dtype)
+        if self.is_channels_last:
+            gathered = gathered.flatten(0, 1).movedim(-1, 1).view(len(gathered), *self.row_shape)
+        return gathered
 
 
 def tensor_column(tensor: torch.Tensor, path: str) -> Column:

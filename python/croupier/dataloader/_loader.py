@@ -70,7 +70,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
             lines = [f"indices: {describe_indices(sampler)}"]
         try:
-            lines += [f"fetch: whole-batch, one gather in Rust of {self._plan().root.structure}"]
+            lines += [f"fetch: whole-batch, one gather in Rust of {self._plan().structure}"]
         except Obstacle as obstacle:
             lines += [
                 "fetch: per-sample",

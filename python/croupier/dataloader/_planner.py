@@ -12,11 +12,13 @@ import torch.utils.data as theirs
 from croupier._core import GatherPlan, index_array
 from croupier._inputs import NUMPY_ARRAYS, is_index_vector
 from croupier._stock import stock
-from croupier._torch_internals import has_stock_collate_rule
-from croupier.dataloader._columns import numpy_column, tensor_column
+from croupier._torch_internals import from_dlpack_capsule, has_stock_collate_rule
+from croupier.dataloader._columns import Column, numpy_column, tensor_column
 from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._structure import Fields, Structure
+from croupier.dataloader._structure import Fields, Structure, columns_of
 from croupier.dataset import ConcatDataset, Subset
+
+_ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
 
 _USE_CONTAINERS = (
     "if its samples are rows of arrays, hold those in a TensorDataset or a StackDataset"
@@ -31,7 +33,7 @@ class Node(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     gather: GatherPlan
-    root: Node
+    structure: Structure
 
 
 def plan_for(dataset: object) -> Plan:
@@ -52,7 +54,9 @@ def plan_for(dataset: object) -> Plan:
                 f"default_collate_fn_map has a custom rule for {sample_type.__name__}",
                 "remove the rule, and apply it to the batches",
             )
-    return Plan(planner.gather, root)
+    columns = [column.gathered_as for column in columns_of(root.structure)]
+    planner.gather.finish(root.number, columns, from_dlpack_capsule)
+    return Plan(planner.gather, root.structure)
 
 
 class _Planner:
@@ -68,20 +72,22 @@ class _Planner:
         return self._nodes[id(dataset)]
 
     def _new_node(self, dataset: Any, path: str) -> Node:
-        cls = type(dataset)
-        if cls is torch.Tensor:
-            column = tensor_column(dataset, path)
-            self.sample_types.add(cls)
-        elif cls in NUMPY_ARRAYS:
-            column = numpy_column(dataset, path)
-            self.sample_types.add(cls if dataset.ndim > 1 else dataset.dtype.type)
-        else:
-            container = _container_of(dataset, path)
-            node = container.plan(self, dataset, path)
-            for name in container.attributes:
+        if type(dataset) in _ARRAYS:
+            column = self._column(dataset, path)
+            return Node(self.gather.add_arrays([(dataset, column.is_channels_last)]), column)
+        container = _container_of(dataset, path)
+        node = container.plan(self, dataset, path)
+        for name in (*container.attributes, "_compact"):
+            if name in vars(dataset):
                 self.gather.watch_entry(node.number, vars(dataset), name)
-            return node
-        return Node(self.gather.add_array(dataset, column.is_channels_last), column)
+        return node
+
+    def _column(self, array: Any, path: str) -> Column:
+        if type(array) is torch.Tensor:
+            self.sample_types.add(torch.Tensor)
+            return tensor_column(array, path)
+        self.sample_types.add(type(array) if array.ndim > 1 else array.dtype.type)
+        return numpy_column(array, path)
 
     def tensor_dataset(self, dataset: Any, path: str) -> Node:
         return self._stack(_attribute(dataset, "tensors", path, tuple, list), f"{path}.tensors")
@@ -92,15 +98,22 @@ class _Planner:
 
     def _stack(self, parts: Any, path: str) -> Node:
         is_dict = type(parts) is dict
-        items = parts.items() if is_dict else enumerate(parts)
-        children = [self.node(part, f"{path}[{key!r}]") for key, part in items]
-        if not children:
+        keyed = parts.items() if is_dict else enumerate(parts)
+        items = [(part, f"{path}[{key!r}]") for key, part in keyed]
+        if not items:
             raise Obstacle(f"{path} is empty", "give it at least one array")
-        number = self.gather.add_stack([child.number for child in children])
+        if all(type(part) in _ARRAYS for part, _ in items):
+            columns = [self._column(*item) for item in items]
+            structures: tuple[Structure, ...] = tuple(columns)
+            layouts = zip(items, columns, strict=True)
+            number = self.gather.add_arrays([(array, column.is_channels_last) for (array, _), column in layouts])
+        else:
+            children = [self.node(*item) for item in items]
+            structures = tuple(child.structure for child in children)
+            number = self.gather.add_stack([child.number for child in children])
         if type(parts) is not tuple:
             self.gather.watch_items(number, parts)
         self.sample_types.add(dict if is_dict else tuple)
-        structures = tuple(child.structure for child in children)
         return Node(number, Fields(structures, tuple(parts) if is_dict else None))
 
     def subset(self, dataset: Any, path: str) -> Node:

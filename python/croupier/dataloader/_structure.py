@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -34,13 +35,17 @@ def columns_of(structure: Structure) -> list[Column]:
 
 def assembler(structure: Structure) -> Callable[[list[torch.Tensor]], Any]:
     """The function from a fresh list of gathered columns to the batch."""
-    if isinstance(structure, Fields) and all(
-        isinstance(part, Column) and not part.is_channels_last for part in structure.parts
-    ):
-        # Nearly every dataset is this flat, and walking it would cost a tenth of the batch.
+    # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
+    if _is_plain_column(structure):
+        return itemgetter(0)
+    if isinstance(structure, Fields) and all(map(_is_plain_column, structure.parts)):
         keys = structure.keys
         return list if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
     return lambda tensors: _assemble(structure, iter(tensors))
+
+
+def _is_plain_column(structure: Structure) -> bool:
+    return isinstance(structure, Column) and structure.is_gathered_as_it_is
 
 
 def _assemble(structure: Structure, tensors: Iterator[torch.Tensor]) -> Any:

@@ -1,108 +1,99 @@
-//! Telling that a tensor is unchanged, through the DLPack exchange table of newer torch releases.
-//!
-//! That is one C call, where asking the tensor itself is five Python calls. A batch from a
-//! concatenation can reach hundreds of tensors.
+//! Handing our own buffers to torch, which takes half the time of asking torch for a tensor.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
 
-use pyo3::ffi::PyObject;
+use croupier_core::Buffer;
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyCapsule;
 
-use crate::torch;
+const CAPSULE_NAME: &CStr = c"dltensor";
+const CPU: [i32; 2] = [1, 0];
 
-/// `DLTensor`, with the fields that are only compared left opaque.
+/// `DLDataType`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct DlTensor {
-    data: usize,
+pub struct DataType {
+    code: u8,
+    bits: u8,
+    lanes: u16,
+}
+
+impl DataType {
+    pub fn new(code: u8, bits: u8) -> Self {
+        Self { code, bits, lanes: 1 }
+    }
+}
+
+/// A `DLManagedTensor`, followed by what its pointers point to.
+#[repr(C)]
+struct Managed {
+    data: *mut c_void,
     device: [i32; 2],
     ndim: u32,
-    dtype: [u8; 4],
-    shape: *const i64,
-    strides: *const i64,
+    dtype: DataType,
+    shape: *mut usize,
+    /// Null, which means C order.
+    strides: *mut i64,
     byte_offset: u64,
+    manager: *mut c_void,
+    deleter: unsafe extern "C" fn(*mut Self),
+    owned: (Buffer, Vec<usize>),
 }
 
-type Describe = unsafe extern "C" fn(*mut PyObject, *mut DlTensor) -> c_int;
-
-/// The start of `DLPackExchangeAPI`, as it is throughout major version 1.
-#[repr(C)]
-struct ExchangeApi {
-    major: u32,
-    minor: u32,
-    previous_api: *const c_void,
-    managed_tensor_functions: [*const c_void; 3],
-    describe: Option<Describe>,
+/// # Safety
+/// `managed` must come from [`to_tensor`], and not be used again.
+unsafe extern "C" fn delete(managed: *mut Managed) {
+    // SAFETY: it was made by `Box::into_raw`. Dropping it needs no GIL, so any thread may.
+    drop(unsafe { Box::from_raw(managed) });
 }
 
-fn find_describe(py: Python) -> Option<Describe> {
-    let capsule = torch::tensor_type(py).ok()?.getattr("__dlpack_c_exchange_api__").ok()?;
-    let api =
-        capsule.cast::<PyCapsule>().ok()?.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
-    let api = api.cast::<ExchangeApi>().as_ptr();
-    // SAFETY: a capsule of this name holds a static table that starts with its version.
-    unsafe { ((*api).major == 1).then(|| (*api).describe)? }
+/// The tensor that `from_dlpack` makes of `buffer`, all of which was written. It owns the buffer.
+pub fn to_tensor<'py>(
+    from_dlpack: &Bound<'py, PyAny>,
+    mut buffer: Buffer,
+    mut shape: Vec<usize>,
+    dtype: DataType,
+) -> PyResult<Bound<'py, PyAny>> {
+    let bytes = buffer.bytes();
+    if shape.iter().try_fold(usize::from(dtype.bits / 8), |bytes, &len| bytes.checked_mul(len))
+        != Some(bytes.len())
+    {
+        return Err(PyValueError::new_err("a buffer is not the size of its tensor"));
+    }
+    let managed = Box::into_raw(Box::new(Managed {
+        data: bytes.as_mut_ptr().cast(),
+        device: CPU,
+        ndim: shape.len().try_into()?,
+        dtype,
+        shape: shape.as_mut_ptr(),
+        strides: null_mut(),
+        byte_offset: 0,
+        manager: null_mut(),
+        deleter: delete,
+        owned: (buffer, shape),
+    }));
+    // SAFETY: the name is static, and the call returns a new reference or null with an exception.
+    let capsule = unsafe {
+        Bound::from_owned_ptr_or_err(
+            from_dlpack.py(),
+            ffi::PyCapsule_New(managed.cast(), CAPSULE_NAME.as_ptr(), Some(delete_if_unused)),
+        )
+    };
+    // SAFETY: without a capsule, nobody else has the pointer.
+    from_dlpack.call1((capsule.inspect_err(|_| unsafe { delete(managed) })?,))
 }
 
-/// The part of a description that has a fixed size.
-type Header = (usize, u64, [i32; 2], [u8; 4]);
-
-/// Everything that decides which bytes a tensor's elements are.
-pub struct Fingerprint {
-    describe: Describe,
-    header: Header,
-    /// The length and stride of each axis.
-    axes: Box<[(i64, i64)]>,
-}
-
-impl Fingerprint {
-    /// Returns `None` if this torch, or this tensor, cannot be described.
-    pub fn of(tensor: &Bound<PyAny>) -> Option<Self> {
-        static DESCRIBE: PyOnceLock<Option<Describe>> = PyOnceLock::new();
-        let describe = (*DESCRIBE.get_or_init(tensor.py(), || find_describe(tensor.py())))?;
-        with_description(describe, tensor, |header, shape, strides| {
-            let axes = shape.iter().copied().zip(strides.iter().copied()).collect();
-            Self { describe, header, axes }
-        })
+/// # Safety
+/// `capsule` must come from [`to_tensor`], and be about to be freed.
+unsafe extern "C" fn delete_if_unused(capsule: *mut ffi::PyObject) {
+    // SAFETY: whoever takes the tensor over renames the capsule, so this name means it is still ours.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule, CAPSULE_NAME.as_ptr()) == 1 {
+            delete(ffi::PyCapsule_GetPointer(capsule, CAPSULE_NAME.as_ptr()).cast());
+        }
     }
-
-    pub fn matches(&self, tensor: &Bound<PyAny>) -> bool {
-        with_description(self.describe, tensor, |header, shape, strides| {
-            let axes = shape.iter().copied().zip(strides.iter().copied());
-            header == self.header && axes.eq(self.axes.iter().copied())
-        })
-        .unwrap_or(false)
-    }
-}
-
-/// `read` must run no Python code, which could free the shape and strides that it is lent.
-#[inline]
-fn with_description<R>(
-    describe: Describe,
-    tensor: &Bound<PyAny>,
-    read: impl FnOnce(Header, &[i64], &[i64]) -> R,
-) -> Option<R> {
-    if !torch::is_plain_tensor(tensor).ok()? {
-        return None;
-    }
-    let mut described = MaybeUninit::uninit();
-    // SAFETY: we hold the GIL, and the object has the type that the table came from.
-    if unsafe { describe(tensor.as_ptr(), described.as_mut_ptr()) } != 0 {
-        drop(PyErr::take(tensor.py()));
-        return None;
-    }
-    // SAFETY: success means that every field was written.
-    let DlTensor { data, device, ndim, dtype, shape, strides, byte_offset } =
-        unsafe { described.assume_init() };
-    if shape.is_null() || strides.is_null() {
-        return None;
-    }
-    // SAFETY: both point to `ndim` values that the tensor owns, and it outlives `read`.
-    let [shape, strides] =
-        [shape, strides].map(|values| unsafe { std::slice::from_raw_parts(values, ndim as usize) });
-    Some(read((data, byte_offset, device, dtype), shape, strides))
 }

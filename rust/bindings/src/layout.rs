@@ -11,8 +11,8 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::dlpack::Fingerprint;
 use crate::error::to_python;
+use crate::tensor_header::TensorHeader;
 use crate::torch;
 
 #[derive(PartialEq, Eq)]
@@ -94,21 +94,20 @@ pub struct Source {
     owner: Py<PyAny>,
     dtype: Py<PyAny>,
     layout: Layout,
-    fingerprint: Option<Fingerprint>,
+    header: Option<TensorHeader>,
 }
 
 impl Source {
     pub fn new(owner: &Bound<PyAny>) -> PyResult<Self> {
-        let fingerprint = Fingerprint::of(owner);
-        let layout = if let Ok(array) = owner.cast() {
-            Layout::of_ndarray(array)
+        let (layout, header) = if let Ok(array) = owner.cast() {
+            (Layout::of_ndarray(array), None)
         } else {
             let layout = Layout::of_tensor(owner)?;
             layout.check_within_storage(owner)?;
-            layout
+            (layout, TensorHeader::find(owner)?)
         };
         let dtype = owner.getattr(intern!(owner.py(), "dtype"))?.unbind();
-        Ok(Self { owner: owner.clone().unbind(), dtype, layout, fingerprint })
+        Ok(Self { owner: owner.clone().unbind(), dtype, layout, header })
     }
 
     /// The rows. With `channels_last`, the second axis of each is read as its last.
@@ -130,8 +129,9 @@ impl Source {
 
     pub fn is_unchanged(&self, py: Python) -> bool {
         let owner = self.owner.bind(py);
-        if let Some(fingerprint) = &self.fingerprint {
-            fingerprint.matches(owner)
+        if let Some(header) = &self.header {
+            // SAFETY: we own the tensor, and `py` proves that the GIL is held.
+            unsafe { header.is_unchanged() }
         } else if let Ok(array) = owner.cast::<PyUntypedArray>() {
             ndarray_address(array) == self.layout.address
                 && ndarray_axes(array).eq(self.layout.axes.iter().copied())

@@ -9,6 +9,7 @@ mod lists;
 mod pass;
 mod plan;
 mod streams;
+mod tensor_header;
 mod torch;
 mod watch;
 

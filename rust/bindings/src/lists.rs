@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::ptr::null_mut;
+
 use croupier_core::cpu::prefetch;
 use croupier_core::wrap_index;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyInt, PyList, PyType};
+use pyo3::types::{PyDict, PyInt, PyList, PyType};
 use pyo3::{ffi, intern};
 
 use crate::error::to_python;
@@ -60,6 +62,22 @@ pub fn item_address(list: &Bound<PyList>, offset: usize) -> Option<*mut ffi::PyO
         return None;
     }
     Some(item)
+}
+
+/// The addresses of a dict's keys and values, to compare but never to read.
+#[inline]
+pub fn entry_addresses(
+    dict: &Bound<PyDict>,
+) -> impl Iterator<Item = (*mut ffi::PyObject, *mut ffi::PyObject)> {
+    let mut cursor = 0;
+    std::iter::from_fn(move || {
+        let (mut key, mut value) = (null_mut(), null_mut());
+        // SAFETY: `dict` is a dict, and the call checks the cursor against its present size.
+        let is_entry = unsafe {
+            ffi::PyDict_Next(dict.as_ptr(), &raw mut cursor, &raw mut key, &raw mut value)
+        } != 0;
+        is_entry.then_some((key, value))
+    })
 }
 
 /// Starts loading the items at `indices`, each of which is its own object somewhere in memory.

@@ -3,25 +3,26 @@
 #![allow(unsafe_code)]
 
 use croupier_core::gather::{self, Host, NodeId, Request, Router, Rows};
-use croupier_core::wrap_index;
-use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyIndexError;
+use croupier_core::{Buffer, wrap_index};
+use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyIndexError, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyRange, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::dlpack::{DataType, to_tensor};
 use crate::error::{run_released, to_python};
-use crate::layout::{Source, bytes_of};
+use crate::layout::Source;
 use crate::lists::{as_index, prefetch_items};
 use crate::watch::{ListSnapshot, Watch};
 
 /// What a node of the plan stands for. Subsets read their indices live, and so see every edit.
 enum Origin {
-    Array(Source),
+    Arrays(Vec<Source>),
     Stack,
     RangeSubset { start: i64, step: i64, len: usize },
     ListSubset(Py<PyList>),
-    ArraySubset { source: Source, rows: Rows, is_signed: bool },
+    ArraySubset { source: Box<Source>, rows: Box<Rows>, is_signed: bool },
     Concat { datasets: ListSnapshot, ends: ListSnapshot },
 }
 
@@ -30,12 +31,19 @@ struct Node {
     watches: Vec<Watch>,
 }
 
+struct Output {
+    root: NodeId,
+    columns: Vec<(Vec<usize>, DataType)>,
+    from_dlpack: Py<PyAny>,
+}
+
 /// A tree of array datasets, built from its leaves up.
 #[pyclass(module = "croupier._core")]
 #[derive(Default)]
 pub struct GatherPlan {
     plan: gather::GatherPlan,
     nodes: Vec<Node>,
+    output: Option<Output>,
     router: Router,
     /// Whether the last gather failed because an object has changed.
     #[pyo3(get)]
@@ -66,11 +74,17 @@ impl GatherPlan {
         Self::default()
     }
 
-    fn add_array(&mut self, array: &Bound<PyAny>, channels_last: bool) -> PyResult<NodeId> {
-        let source = Source::new(array)?;
-        // SAFETY: the node keeps the source, and the router reads only nodes that it found current.
-        let node = self.plan.add_array(unsafe { source.rows(channels_last)? });
-        self.add(Ok(node), Origin::Array(source))
+    /// Each array comes with whether to read it channels-last.
+    fn add_arrays(&mut self, arrays: Vec<(Bound<PyAny>, bool)>) -> PyResult<NodeId> {
+        let (mut sources, mut rows) = (Vec::with_capacity(arrays.len()), Vec::new());
+        for (array, channels_last) in arrays {
+            let source = Source::new(&array)?;
+            // SAFETY: the node keeps the source, and the router reads only nodes that it found current.
+            rows.push(unsafe { source.rows(channels_last)? });
+            sources.push(source);
+        }
+        let node = self.plan.add_arrays(rows);
+        self.add(Ok(node), Origin::Arrays(sources))
     }
 
     fn add_stack(&mut self, children: Vec<NodeId>) -> PyResult<NodeId> {
@@ -89,8 +103,12 @@ impl GatherPlan {
             let is_signed =
                 !indices.cast::<PyUntypedArray>().is_ok_and(|array| array.dtype().kind() == b'u');
             let source = Source::new(indices)?;
-            // SAFETY: as in `add_array`.
-            Origin::ArraySubset { rows: unsafe { source.rows(false)? }, source, is_signed }
+            // SAFETY: as in `add_arrays`.
+            Origin::ArraySubset {
+                rows: Box::new(unsafe { source.rows(false)? }),
+                source: Box::new(source),
+                is_signed,
+            }
         };
         let node = self.plan.add_subset(child);
         self.add(node, origin)
@@ -116,7 +134,7 @@ impl GatherPlan {
         &mut self,
         node: NodeId,
         namespace: Bound<PyDict>,
-        name: Bound<PyString>,
+        name: &Bound<PyString>,
     ) -> PyResult<()> {
         self.add_watch(node, Watch::entry(namespace, name)?)
     }
@@ -125,37 +143,57 @@ impl GatherPlan {
         self.add_watch(node, Watch::items(container)?)
     }
 
-    /// Fills `columns`, which are fresh and distinct tensors, with the samples at `indices`.
+    /// Names the node that batches come from, and the row shape and DLPack type of its columns.
+    fn finish(&mut self, root: NodeId, columns: Vec<(Vec<usize>, u8, u8)>, from_dlpack: Py<PyAny>) {
+        let columns = columns
+            .into_iter()
+            .map(|(shape, code, bits)| (shape, DataType::new(code, bits)))
+            .collect();
+        self.output = Some(Output { root, columns, from_dlpack });
+    }
+
+    /// A fresh tensor for each column of the samples at `indices`.
     ///
-    /// Returns false, having read no row, if the plan is stale or an index leads nowhere.
-    #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
-    fn gather(
+    /// Returns `None`, having read no row, if the plan is stale or an index leads nowhere.
+    fn gather<'py>(
         &mut self,
-        root: NodeId,
-        indices: PyReadonlyArray1<i64>,
-        columns: Vec<Bound<PyAny>>,
-    ) -> PyResult<bool> {
-        let py = indices.py();
-        // SAFETY: the loader has just made these tensors, and hands them on only after this call.
-        let outputs = columns
-            .iter()
-            .map(|column| unsafe { bytes_of(column) })
-            .collect::<PyResult<Vec<_>>>()?;
-        let Self { plan, nodes, router, is_stale } = self;
+        indices: &Bound<'py, PyArray1<i64>>,
+    ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+        let Self { plan, nodes, output, router, is_stale } = self;
+        let (py, rows) = (indices.py(), indices.len());
+        let output =
+            output.as_ref().ok_or_else(|| PyRuntimeError::new_err("the plan is not finished"))?;
         *is_stale = false;
+        // SAFETY: the router copies the indices before any Python code can run.
+        let indices = unsafe { indices.as_slice()? };
         if !router
-            .route(plan, root, indices.as_slice()?, &mut LiveObjects { py, nodes, is_stale })
+            .route(plan, output.root, indices, &mut LiveObjects { py, nodes, is_stale })
             .map_err(to_python)?
         {
-            return Ok(false);
+            return Ok(None);
         }
-        run_released(py, |interrupt| {
-            outputs
-                .into_iter()
+        let buffers = run_released(py, |interrupt| {
+            let gather_column = |(column, row_bytes): (usize, &usize)| {
+                let mut buffer = Buffer::new(row_bytes.saturating_mul(rows))?;
+                router.copy(plan, column, buffer.bytes(), interrupt)?;
+                Ok(buffer)
+            };
+            plan.columns(output.root)?
+                .iter()
                 .enumerate()
-                .try_for_each(|(column, out)| router.copy(plan, column, out, interrupt))
+                .map(gather_column)
+                .collect::<Result<Vec<_>, _>>()
         })?;
-        Ok(true)
+        let tensors =
+            buffers.into_iter().zip(&output.columns).map(|(buffer, (row_shape, dtype))| {
+                to_tensor(
+                    output.from_dlpack.bind(py),
+                    buffer,
+                    [&[rows], &row_shape[..]].concat(),
+                    *dtype,
+                )
+            });
+        tensors.collect::<PyResult<_>>().map(Some)
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "PyO3 fixes the signature")]
@@ -163,9 +201,10 @@ impl GatherPlan {
         for node in &self.nodes {
             match &node.origin {
                 Origin::Stack | Origin::RangeSubset { .. } => {}
-                Origin::Array(source) | Origin::ArraySubset { source, .. } => {
-                    source.traverse(&visit)?
+                Origin::Arrays(sources) => {
+                    sources.iter().try_for_each(|source| source.traverse(&visit))?
                 }
+                Origin::ArraySubset { source, .. } => source.traverse(&visit)?,
                 Origin::ListSubset(list) => visit.call(list)?,
                 Origin::Concat { datasets, ends } => {
                     datasets.traverse(&visit).and_then(|()| ends.traverse(&visit))?
@@ -189,9 +228,8 @@ impl Host for LiveObjects<'_, '_> {
         let is_current = node.watches.iter().all(|watch| watch.holds(py))
             && match &node.origin {
                 Origin::Stack | Origin::RangeSubset { .. } | Origin::ListSubset(_) => true,
-                Origin::Array(source) | Origin::ArraySubset { source, .. } => {
-                    source.is_unchanged(py)
-                }
+                Origin::Arrays(sources) => sources.iter().all(|source| source.is_unchanged(py)),
+                Origin::ArraySubset { source, .. } => source.is_unchanged(py),
                 Origin::Concat { ends, .. } => ends.has_same_end(py),
             };
         *self.is_stale |= !is_current;
@@ -218,9 +256,12 @@ impl Host for LiveObjects<'_, '_> {
                 replace_each(requests, list.len(), |offset| as_index(&list.get_item(offset).ok()?))
             }
             Origin::ArraySubset { rows, is_signed, .. } => {
+                for request in &*requests {
+                    rows.prefetch(request.index);
+                }
                 replace_each(requests, rows.count(), |offset| rows.integer(offset, *is_signed))
             }
-            Origin::Array(_) | Origin::Stack | Origin::Concat { .. } => false,
+            Origin::Arrays(_) | Origin::Stack | Origin::Concat { .. } => false,
         }
     }
 }

@@ -1,18 +1,20 @@
 //! Noticing that a dataset was edited after its plan was made. Everything is compared by identity.
 
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::lists::item_address;
+use crate::lists::{entry_addresses, item_address};
 
 /// One fact that a plan relies on.
 pub enum Watch {
-    /// A name in an object's `__dict__` has this value, or none.
+    /// An object's `__dict__` has this entry, after `ordinal` others.
     Entry {
         namespace: Py<PyDict>,
-        name: Py<PyString>,
-        value: Option<Py<PyAny>>,
+        ordinal: usize,
+        name: Py<PyAny>,
+        value: Py<PyAny>,
     },
     /// A dict has these items, in this order.
     Dict {
@@ -23,9 +25,17 @@ pub enum Watch {
 }
 
 impl Watch {
-    pub fn entry(namespace: Bound<PyDict>, name: Bound<PyString>) -> PyResult<Self> {
-        let value = namespace.get_item(&name)?.map(Bound::unbind);
-        Ok(Self::Entry { namespace: namespace.unbind(), name: name.unbind(), value })
+    pub fn entry(namespace: Bound<PyDict>, name: &Bound<PyString>) -> PyResult<Self> {
+        let found =
+            namespace.iter().enumerate().find(|(_, (key, _))| key.eq(name).unwrap_or(false));
+        let (ordinal, (name, value)) =
+            found.ok_or_else(|| PyKeyError::new_err(name.to_string()))?;
+        Ok(Self::Entry {
+            namespace: namespace.unbind(),
+            ordinal,
+            name: name.unbind(),
+            value: value.unbind(),
+        })
     }
 
     pub fn items(container: Bound<PyAny>) -> PyResult<Self> {
@@ -39,16 +49,12 @@ impl Watch {
     #[inline]
     pub fn holds(&self, py: Python) -> bool {
         match self {
-            Self::Entry { namespace, name, value } => {
-                let now = namespace.bind(py).get_item(name.bind(py));
-                now.is_ok_and(|now| {
-                    now.as_ref().map(Bound::as_ptr) == value.as_ref().map(Py::as_ptr)
-                })
+            Self::Entry { namespace, ordinal, name, value } => {
+                entry_addresses(namespace.bind(py)).nth(*ordinal)
+                    == Some((name.as_ptr(), value.as_ptr()))
             }
-            Self::Dict { dict, items } => {
-                let now = dict.bind(py).iter().map(|(key, value)| (key.as_ptr(), value.as_ptr()));
-                now.eq(items.iter().map(|(key, value)| (key.as_ptr(), value.as_ptr())))
-            }
+            Self::Dict { dict, items } => entry_addresses(dict.bind(py))
+                .eq(items.iter().map(|(key, value)| (key.as_ptr(), value.as_ptr()))),
             Self::List(list) => {
                 list.has_same_end(py) && (0..list.items.len()).all(|at| list.has_same_item(py, at))
             }

@@ -1,5 +1,7 @@
 //! Allocations whose size the user decides. They fail with an error, where `vec!` would abort.
 
+use std::mem::MaybeUninit;
+
 use bytemuck::Pod;
 
 use crate::{Error, Interrupt, Result};
@@ -46,6 +48,35 @@ pub fn resize<T: Clone + Default>(items: &mut Vec<T>, len: usize) -> Result<()> 
     }
     items.resize(len, T::default());
     Ok(())
+}
+
+/// Room for a tensor's bytes. It is aligned as torch's is, since BLAS can round by alignment.
+#[derive(Debug)]
+pub struct Buffer {
+    storage: Vec<u8>,
+    len: usize,
+}
+
+impl Buffer {
+    const ALIGNMENT: usize = 64;
+
+    /// Room for `len` bytes.
+    pub fn new(len: usize) -> Result<Self> {
+        check_room::<u8>(len, "a batch")?;
+        // Aligning by hand is faster than `posix_memalign`.
+        let mut storage = Vec::new();
+        storage
+            .try_reserve_exact(len.saturating_add(Self::ALIGNMENT))
+            .map_err(|_| out_of_memory::<u8>(len, "a batch"))?;
+        Ok(Self { storage, len })
+    }
+
+    /// The bytes. They stay where they are when the buffer is moved.
+    pub fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
+        let room = self.storage.spare_capacity_mut();
+        let start = room.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
+        &mut room[start..][..self.len]
+    }
 }
 
 /// Linux grants memory that it does not have, and kills the process that then uses it.

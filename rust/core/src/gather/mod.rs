@@ -3,6 +3,7 @@
 //! A [`GatherPlan`] routes each index of a batch to a row of an array. It consults the caller's
 //! objects, so it runs under the GIL. Copying the rows then needs nothing but memory.
 
+mod groups;
 mod plan;
 mod router;
 mod rows;

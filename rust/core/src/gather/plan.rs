@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use super::Rows;
 use crate::{Bounds, Error, Result};
 
@@ -22,19 +24,29 @@ pub(super) struct Node {
 
 #[derive(Debug)]
 pub(super) enum Kind {
-    Array(usize),
+    /// One array for each column.
+    Arrays(Range<usize>),
     Stack(Vec<NodeId>),
     Subset(NodeId),
+    Concat(Concat),
+}
+
+#[derive(Debug)]
+pub(super) struct Concat {
+    pub bounds: Bounds,
     /// An empty child needs no node.
-    Concat(Bounds, Vec<Option<NodeId>>),
+    pub children: Vec<Option<NodeId>>,
+    /// Each child's first array, if all children are just arrays.
+    pub first_arrays: Option<Vec<usize>>,
 }
 
 impl GatherPlan {
-    /// Adds a node with one column.
-    pub fn add_array(&mut self, rows: Rows) -> NodeId {
-        let columns = vec![rows.row_bytes()];
-        self.arrays.push(rows);
-        self.add(Kind::Array(self.arrays.len() - 1), columns)
+    /// Adds a node with one column for each array.
+    pub fn add_arrays(&mut self, arrays: Vec<Rows>) -> NodeId {
+        let columns = arrays.iter().map(Rows::row_bytes).collect();
+        let first = self.arrays.len();
+        self.arrays.extend(arrays);
+        self.add(Kind::Arrays(first..self.arrays.len()), columns)
     }
 
     /// Adds a node that has the columns of all its children.
@@ -66,7 +78,17 @@ impl GatherPlan {
             return Err(Error::MalformedGather("the children of a concatenation differ"));
         }
         let columns = first.to_vec();
-        Ok(self.add(Kind::Concat(Bounds::new(ends)?, children), columns))
+        let first_array = |child: &Option<NodeId>| match child.map(|child| &self.nodes[child].kind)
+        {
+            Some(Kind::Arrays(arrays)) => Some(arrays.start),
+            Some(_) => None,
+            None => Some(0),
+        };
+        let first_arrays = children.iter().map(first_array).collect();
+        Ok(self.add(
+            Kind::Concat(Concat { bounds: Bounds::new(ends)?, children, first_arrays }),
+            columns,
+        ))
     }
 
     /// The bytes in a row of each of `node`'s columns.

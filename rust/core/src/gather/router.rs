@@ -1,8 +1,10 @@
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use super::plan::{GatherPlan, Kind, NodeId};
+use super::groups::Groups;
+use super::plan::{Concat, GatherPlan, Kind, NodeId};
 use super::rows::{Pick, copy_rows};
-use crate::{Bounds, Error, Interrupt, Result, resize, wrap_index};
+use crate::{Error, Interrupt, Result, resize, wrap_index};
 
 /// One sample of a batch, on its way down the tree.
 #[derive(Debug, Clone, Copy, Default)]
@@ -10,7 +12,7 @@ pub struct Request {
     /// The index, as the node that it has reached understands it.
     pub index: i64,
     /// The sample's place in the batch.
-    slot: usize,
+    pub(super) slot: usize,
 }
 
 /// The objects that a plan was made from. They can change between any two batches.
@@ -95,12 +97,14 @@ impl Router {
             return Ok(false);
         }
         match &plan.nodes[node].kind {
-            &Kind::Array(array) => {
-                let count = plan.arrays[array].count();
-                let picks = &mut self.picks[column * self.batch_len..];
-                for request in requests {
-                    let Some(row) = wrap_index(request.index, count) else { return Ok(false) };
-                    picks[request.slot] = Pick { array, row };
+            Kind::Arrays(arrays) => {
+                for (column, array) in (column..).zip(arrays.clone()) {
+                    let count = plan.arrays[array].count();
+                    let picks = &mut self.picks[column * self.batch_len..];
+                    for request in requests {
+                        let Some(row) = wrap_index(request.index, count) else { return Ok(false) };
+                        picks[request.slot] = Pick { array, row };
+                    }
                 }
                 Ok(true)
             }
@@ -122,77 +126,52 @@ impl Router {
                 self.spare_requests.push(inner);
                 Ok(is_routed)
             }
-            Kind::Concat(bounds, children) => {
+            Kind::Concat(concat) => {
+                let columns = column..column + plan.nodes[node].columns.len();
                 let mut groups = self.spare_groups.pop().unwrap_or_default();
-                if !groups.sort(bounds, children.len(), requests)? {
-                    return Ok(false);
-                }
-                for (child, group) in groups.iter() {
-                    match children[child] {
-                        Some(id)
-                            if host.has_child(node, child)
-                                && self.descend(plan, id, column, group, host)? => {}
-                        _ => return Ok(false),
-                    }
-                }
+                let is_routed = groups.locate(concat, requests)?
+                    && groups.reached().all(|child| host.has_child(node, child))
+                    && self.descend_concat(plan, concat, columns, &mut groups, host)?;
                 self.spare_groups.push(groups);
-                Ok(true)
+                Ok(is_routed)
             }
         }
     }
-}
 
-/// Requests grouped by child, in time that does not depend on how many children there are.
-#[derive(Debug, Default)]
-struct Groups {
-    /// All zero between calls. Within one, each child's count, and then its next free place.
-    cursors: Vec<usize>,
-    /// Each child that has requests, and where they end in `grouped`.
-    reached: Vec<(usize, usize)>,
-    located: Vec<(usize, Request)>,
-    grouped: Vec<Request>,
-}
-
-impl Groups {
-    /// Returns false if an index is out of range. The value must then be dropped.
-    fn sort(&mut self, bounds: &Bounds, children: usize, requests: &[Request]) -> Result<bool> {
-        if self.cursors.len() < children {
-            resize(&mut self.cursors, children)?;
+    fn descend_concat(
+        &mut self,
+        plan: &GatherPlan,
+        concat: &Concat,
+        columns: Range<usize>,
+        groups: &mut Groups,
+        host: &mut impl Host,
+    ) -> Result<bool> {
+        let Some(first_arrays) = &concat.first_arrays else {
+            for (child, group) in groups.by_child()? {
+                match concat.children[child] {
+                    Some(child) if self.descend(plan, child, columns.start, group, host)? => {}
+                    _ => return Ok(false),
+                }
+            }
+            return Ok(true);
+        };
+        // Most children get a request or two, so descending into each would cost more than its rows.
+        if !groups
+            .reached()
+            .all(|child| concat.children[child].is_some_and(|child| host.is_current(child)))
+        {
+            return Ok(false);
         }
-        resize(&mut self.reached, requests.len())?;
-        resize(&mut self.located, requests.len())?;
-        resize(&mut self.grouped, requests.len())?;
-
-        let mut reached = 0;
-        for (located, request) in self.located.iter_mut().zip(requests) {
-            let Some(place) = bounds.locate(request.index) else { return Ok(false) };
-            let Ok(index) = place.position.try_into() else { return Ok(false) };
-            *located = (place.child, Request { index, slot: request.slot });
-            self.reached[reached].0 = place.child;
-            reached += usize::from(self.cursors[place.child] == 0);
-            self.cursors[place.child] += 1;
-        }
-        self.reached.truncate(reached);
-
-        let mut start = 0;
-        for (child, end) in &mut self.reached {
-            start += std::mem::replace(&mut self.cursors[*child], start);
-            *end = start;
-        }
-        for &(child, request) in &self.located {
-            self.grouped[self.cursors[child]] = request;
-            self.cursors[child] += 1;
-        }
-        for &(child, _) in &self.reached {
-            self.cursors[child] = 0;
+        for (offset, column) in columns.enumerate() {
+            let picks = &mut self.picks[column * self.batch_len..];
+            for &(child, request) in groups.located() {
+                let array = first_arrays[child] + offset;
+                let Some(row) = wrap_index(request.index, plan.arrays[array].count()) else {
+                    return Ok(false);
+                };
+                picks[request.slot] = Pick { array, row };
+            }
         }
         Ok(true)
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (usize, &[Request])> {
-        let mut start = 0;
-        self.reached.iter().map(move |&(child, end)| {
-            (child, &self.grouped[std::mem::replace(&mut start, end)..end])
-        })
     }
 }

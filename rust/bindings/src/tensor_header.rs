@@ -1,0 +1,118 @@
+//! Telling that a tensor still describes the same bytes, in a few nanoseconds.
+//!
+//! A batch from a concatenation reaches hundreds of tensors, and any of them may have been moved
+//! since the last. Asking each through Python takes ten times as long as gathering the batch. So we
+//! find, once, where torch's C++ objects hold the answers that Python gave, and compare those
+//! fields from then on. No offset is taken on trust: if one field is not found, the caller keeps
+//! asking through Python.
+
+#![allow(unsafe_code)]
+
+use pyo3::prelude::*;
+
+/// torch keeps this many sizes and strides inside the tensor, and any more elsewhere.
+const INLINE_AXES: usize = 5;
+
+/// A run of fields of `c10::TensorImpl`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Geometry {
+    ndim: usize,
+    sizes: [i64; INLINE_AXES],
+    strides: [i64; INLINE_AXES],
+    storage_offset: i64,
+    numel: i64,
+    dtype: u16,
+}
+
+/// A field in one of torch's objects, and the value that it had.
+struct Field {
+    address: usize,
+    value: usize,
+}
+
+impl Field {
+    /// Looks for `value` in `words` of the object at `object`.
+    ///
+    /// # Safety
+    /// The object must be alive, and have all those words.
+    unsafe fn find(object: usize, words: std::ops::Range<usize>, value: usize) -> Option<Self> {
+        // SAFETY: the caller vouches for each of these addresses.
+        words
+            .map(|word| Self { address: object + 8 * word, value })
+            .find(|field| unsafe { field.holds() })
+    }
+
+    /// # Safety
+    /// The object must be alive.
+    #[inline]
+    unsafe fn holds(&self) -> bool {
+        // SAFETY: the field lies in a live object. torch writes it, so the read is volatile.
+        unsafe { (self.address as *const usize).read_volatile() == self.value }
+    }
+}
+
+/// The chain from a Python tensor to its data, and the shape that it gives the data.
+pub struct TensorHeader {
+    /// The `TensorImpl` in the Python object, the `StorageImpl` in that, and the data in that.
+    /// Each link keeps the next alive.
+    chain: [Field; 3],
+    geometry_address: usize,
+    geometry: Geometry,
+}
+
+impl TensorHeader {
+    /// Finds the fields of a plain `torch.Tensor`.
+    pub fn find(tensor: &Bound<PyAny>) -> PyResult<Option<Self>> {
+        let storage = tensor.call_method0("untyped_storage")?;
+        let data: usize = storage.call_method0("data_ptr")?.extract()?;
+        let sizes: Vec<i64> = tensor.getattr("shape")?.extract()?;
+        let strides: Vec<i64> = tensor.call_method0("stride")?.extract()?;
+        let storage_offset: i64 = tensor.call_method0("storage_offset")?.extract()?;
+        let storage_impl: usize = storage.getattr("_cdata")?.extract()?;
+        let tensor_impl: usize = tensor.getattr("_cdata")?.extract()?;
+        let is_this_tensors = |geometry: &Geometry| {
+            geometry.ndim == sizes.len()
+                && geometry.sizes.starts_with(&sizes)
+                && geometry.strides.starts_with(&strides)
+                && geometry.storage_offset == storage_offset
+                && geometry.numel == sizes.iter().product::<i64>()
+        };
+        let search = || {
+            // SAFETY: `tensor` and `storage` keep the three objects alive. A Python tensor has more
+            // than 4 words, a `StorageImpl` more than 4, and a `TensorImpl` has the 14 words of a
+            // `Geometry` after its first 7 or 8, where this search stops.
+            unsafe {
+                let chain = [
+                    Field::find(tensor.as_ptr() as usize, 2..4, tensor_impl)?,
+                    Field::find(tensor_impl, 1..4, storage_impl)?,
+                    Field::find(storage_impl, 1..4, data)?,
+                ];
+                (6..9)
+                    .map(|word| tensor_impl + 8 * word)
+                    .find_map(|geometry_address| {
+                        let geometry = (geometry_address as *const Geometry).read_volatile();
+                        is_this_tensors(&geometry).then_some((geometry_address, geometry))
+                    })
+                    .map(|(geometry_address, geometry)| Self { chain, geometry_address, geometry })
+            }
+        };
+        Ok(search())
+    }
+
+    /// # Safety
+    /// The Python tensor must be alive, and the GIL held.
+    #[inline]
+    pub unsafe fn is_unchanged(&self) -> bool {
+        // SAFETY: a link is read only after the one that owns its object was found intact.
+        if !self.chain.iter().all(|link| unsafe { link.holds() }) {
+            return false;
+        }
+        // SAFETY: the `TensorImpl` was just found alive, and no Python code runs during the borrow.
+        let (now, then) = (unsafe { &*(self.geometry_address as *const Geometry) }, &self.geometry);
+        (now.ndim, now.storage_offset, now.dtype) == (then.ndim, then.storage_offset, then.dtype)
+            && (0..then.ndim).all(|axis| {
+                (now.sizes[axis], now.strides[axis]) == (then.sizes[axis], then.strides[axis])
+            })
+    }
+}
