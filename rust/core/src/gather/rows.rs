@@ -4,7 +4,7 @@
 #![expect(clippy::inline_always, reason = "constant sizes and CPU features must reach the loops")]
 
 use std::mem::MaybeUninit;
-use std::ptr::copy_nonoverlapping;
+use std::ptr::{copy_nonoverlapping, null};
 
 use crate::cpu::{prefetch, vectorised};
 use crate::{Error, Interrupt, Result};
@@ -18,7 +18,9 @@ const LINES_AHEAD: usize = 32;
 /// stream of its own, which makes the copy a third faster than one row after another.
 const ROWS_IN_STEP: usize = 4;
 
-const BYTES_PER_INTERRUPT_CHECK: usize = 1 << 22;
+/// Rows whose addresses are worked out together, which leaves the copying loops little else to do.
+const ROWS_AT_ONCE: usize = 256;
+const BYTES_AT_ONCE: usize = 1 << 22;
 
 /// One dimension of an array.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,27 +122,6 @@ impl Rows {
         }
     }
 
-    /// The address of a row that exists and has `row_bytes`.
-    #[inline(always)]
-    fn checked_address(&self, row: usize, row_bytes: usize) -> *const u8 {
-        assert!(row < self.first_axis.len && self.row_bytes == row_bytes);
-        self.address(row)
-    }
-
-    #[inline(always)]
-    fn copy_row(&self, row: usize, out: &mut [MaybeUninit<u8>]) {
-        let (from, to) = (self.checked_address(row, out.len()), out.as_mut_ptr().cast());
-        // SAFETY: the row exists, so `new` vouches for its bytes. They are as many as those of
-        // `out`, which is borrowed mutably and so lies apart from them.
-        unsafe {
-            if self.scattered.is_empty() {
-                copy_nonoverlapping(from, to, out.len());
-            } else {
-                copy_scattered(from, &self.scattered, self.run, to);
-            }
-        }
-    }
-
     #[inline]
     fn address(&self, row: usize) -> *const u8 {
         self.base.wrapping_offset(row.cast_signed().wrapping_mul(self.first_axis.stride))
@@ -162,85 +143,74 @@ pub(crate) fn copy_rows(
     if row_bytes == 0 {
         return Ok(());
     }
-    let rows_at_once = BYTES_PER_INTERRUPT_CHECK.div_ceil(row_bytes).next_multiple_of(ROWS_IN_STEP);
+    let rows_at_once =
+        BYTES_AT_ONCE.div_ceil(row_bytes).next_multiple_of(ROWS_IN_STEP).min(ROWS_AT_ONCE);
+    let mut starts = [null(); ROWS_AT_ONCE];
     for (picks, out) in
         picks.chunks(rows_at_once).zip(out.chunks_mut(rows_at_once.saturating_mul(row_bytes)))
     {
-        // A copy of constant size is one move, not a call.
-        match row_bytes {
-            1 => copy_short_rows(arrays, picks, 1, out),
-            2 => copy_short_rows(arrays, picks, 2, out),
-            4 => copy_short_rows(arrays, picks, 4, out),
-            8 => copy_short_rows(arrays, picks, 8, out),
-            16 => copy_short_rows(arrays, picks, 16, out),
-            32 => copy_short_rows(arrays, picks, 32, out),
-            ..CACHE_LINE => copy_short_rows(arrays, picks, row_bytes, out),
-            _ => vectorised(
-                #[inline(always)]
-                || copy_long_rows(arrays, picks, row_bytes, out),
-            ),
+        let mut are_contiguous = true;
+        for (start, pick) in starts.iter_mut().zip(picks) {
+            let array = &arrays[pick.array];
+            assert!(pick.row < array.first_axis.len && array.row_bytes == row_bytes);
+            *start = array.address(pick.row);
+            are_contiguous &= array.scattered.is_empty();
         }
-        interrupt.after(out.len() / CACHE_LINE)?;
+        let (starts, mut to) = (&starts[..picks.len()], out.as_mut_ptr().cast());
+        if are_contiguous {
+            // SAFETY: each row exists and has `row_bytes`, so `Rows::new` vouches for them. `out`
+            // was cut to hold them all, and is borrowed mutably, so it lies apart from them.
+            unsafe { copy_contiguous(starts, row_bytes, to) };
+        } else {
+            for (&start, pick) in starts.iter().zip(picks) {
+                let array = &arrays[pick.array];
+                // SAFETY: as above.
+                to = unsafe { copy_scattered(start, &array.scattered, array.run, to) };
+            }
+        }
+        interrupt.after(out.len() / CACHE_LINE + picks.len())?;
     }
     Ok(())
 }
 
-#[inline(always)]
-fn copy_short_rows(arrays: &[Rows], picks: &[Pick], row_bytes: usize, out: &mut [MaybeUninit<u8>]) {
-    let request = |pick: &Pick| {
-        let address = arrays[pick.array].address(pick.row);
-        prefetch(address);
-        if !row_bytes.is_power_of_two() {
-            prefetch(address.wrapping_add(row_bytes - 1));
-        }
-    };
-    let (first, later) = picks.split_at(picks.len().min(LINES_AHEAD));
-    first.iter().for_each(request);
-    for (step, (pick, out)) in picks.iter().zip(out.chunks_exact_mut(row_bytes)).enumerate() {
-        if let Some(coming) = later.get(step) {
-            request(coming);
-        }
-        arrays[pick.array].copy_row(pick.row, out);
+/// # Safety
+/// Each row must have `row_bytes` readable bytes, and `to` room for them all.
+unsafe fn copy_contiguous(rows: &[*const u8], row_bytes: usize, to: *mut u8) {
+    if row_bytes < CACHE_LINE {
+        // These loops are so short that the processor overlaps their misses by itself.
+        // SAFETY: the caller's promise.
+        unsafe { copy_runs(rows.iter().copied(), row_bytes, to) };
+        return;
     }
+    // A long row's start sets the hardware prefetcher going, and its end may be on another page.
+    let offsets = [0, CACHE_LINE.min(row_bytes - 1), row_bytes - 1];
+    let request =
+        |row: &*const u8| offsets.iter().for_each(|&offset| prefetch(row.wrapping_add(offset)));
+    let ahead = (LINES_AHEAD / row_bytes.div_ceil(CACHE_LINE)).max(ROWS_IN_STEP);
+    let (first, later) = rows.split_at(rows.len().min(ahead));
+    vectorised(
+        #[inline(always)]
+        || {
+            first.iter().for_each(request);
+            let (mut later, mut to) = (later.iter(), to);
+            let (groups, rest) = rows.as_chunks();
+            for &group in groups {
+                later.by_ref().take(ROWS_IN_STEP).for_each(request);
+                // SAFETY: the caller's promise, for these rows.
+                to = unsafe { copy_in_step(group, row_bytes, to) };
+            }
+            // SAFETY: the caller's promise, for the last rows.
+            unsafe { copy_runs(rest.iter().copied(), row_bytes, to) };
+        },
+    );
 }
 
-#[inline(always)]
-fn copy_long_rows(arrays: &[Rows], picks: &[Pick], row_bytes: usize, out: &mut [MaybeUninit<u8>]) {
-    // The start sets the hardware prefetcher going, and the end may be on a page of its own.
-    let request = |pick: &Pick| {
-        let address = arrays[pick.array].address(pick.row);
-        for offset in [0, CACHE_LINE.min(row_bytes - 1), row_bytes - 1] {
-            prefetch(address.wrapping_add(offset));
-        }
-    };
-    let ahead = (LINES_AHEAD * CACHE_LINE / row_bytes).max(ROWS_IN_STEP);
-    let (first, later) = picks.split_at(picks.len().min(ahead));
-    first.iter().for_each(request);
-    let mut later = later.iter();
-    for (group, out) in
-        picks.chunks(ROWS_IN_STEP).zip(out.chunks_mut(row_bytes.saturating_mul(ROWS_IN_STEP)))
-    {
-        later.by_ref().take(ROWS_IN_STEP).for_each(request);
-        match <&[Pick; ROWS_IN_STEP]>::try_from(group) {
-            Ok(group) if group.iter().all(|pick| arrays[pick.array].scattered.is_empty()) => {
-                let rows =
-                    group.map(|pick| arrays[pick.array].checked_address(pick.row, row_bytes));
-                // SAFETY: each row exists and is one run of `row_bytes`. `out` was cut to hold them.
-                unsafe { copy_in_step(rows, row_bytes, out.as_mut_ptr().cast()) };
-            }
-            _ => {
-                for (pick, out) in group.iter().zip(out.chunks_exact_mut(row_bytes)) {
-                    arrays[pick.array].copy_row(pick.row, out);
-                }
-            }
-        }
-    }
-}
-
+/// Returns the end of what it wrote.
+///
 /// # Safety
 /// Each row must have `row_bytes` readable bytes, at least a cache line, and `to` room for them all.
 #[inline(always)]
-unsafe fn copy_in_step(rows: [*const u8; ROWS_IN_STEP], row_bytes: usize, to: *mut u8) {
+unsafe fn copy_in_step(rows: [*const u8; ROWS_IN_STEP], row_bytes: usize, to: *mut u8) -> *mut u8 {
     for line in 0..row_bytes.div_ceil(CACHE_LINE) {
         // The last line may overlap the one before.
         let offset = (line * CACHE_LINE).min(row_bytes - CACHE_LINE);
@@ -251,43 +221,46 @@ unsafe fn copy_in_step(rows: [*const u8; ROWS_IN_STEP], row_bytes: usize, to: *m
             };
         }
     }
+    to.wrapping_add(ROWS_IN_STEP * row_bytes)
 }
 
 /// Copies the run at each step along `axes`, and returns the end of what it wrote.
 ///
 /// # Safety
-/// Every run must be readable, `to` must have room for them all, and `axes` must not be empty.
+/// Every run must be readable, and `to` must have room for them all.
 unsafe fn copy_scattered(from: *const u8, axes: &[Axis], run: usize, to: *mut u8) -> *mut u8 {
-    let (outer, inner) = (axes[0], &axes[1..]);
+    let (outer, inner) = axes.split_first().unwrap_or((&Axis { len: 1, stride: 0 }, &[]));
     let starts = (0..outer.len).map(|step| from.wrapping_offset(step.cast_signed() * outer.stride));
-    if !inner.is_empty() {
-        // SAFETY: each call covers its own part of what the caller vouched for.
-        return starts.fold(to, |to, from| unsafe { copy_scattered(from, inner, run, to) });
-    }
-    // SAFETY: these are the runs that the caller vouched for.
+    // SAFETY: each call covers its own part of what the caller vouched for.
     unsafe {
-        match run {
-            1 => copy_runs(starts, 1, to),
-            2 => copy_runs(starts, 2, to),
-            4 => copy_runs(starts, 4, to),
-            8 => copy_runs(starts, 8, to),
-            _ => copy_runs(starts, run, to),
+        if inner.is_empty() {
+            copy_runs(starts, run, to)
+        } else {
+            starts.fold(to, |to, from| copy_scattered(from, inner, run, to))
         }
     }
 }
 
+/// Copies `run` bytes from each start, and returns the end of what it wrote.
+///
 /// # Safety
-/// As for [`copy_scattered`].
-#[inline(always)]
-unsafe fn copy_runs(
-    starts: impl Iterator<Item = *const u8>,
-    run: usize,
-    mut to: *mut u8,
-) -> *mut u8 {
-    for from in starts {
-        // SAFETY: one of the runs that the caller vouched for, into its own place.
-        unsafe { copy_nonoverlapping(from, to, run) };
-        to = to.wrapping_add(run);
+/// Every run must be readable, and `to` must have room for them all.
+unsafe fn copy_runs(starts: impl Iterator<Item = *const u8>, run: usize, to: *mut u8) -> *mut u8 {
+    let copy = |run: usize| {
+        move |to: *mut u8, from| {
+            // SAFETY: one of the runs that the caller vouched for, into its own place.
+            unsafe { copy_nonoverlapping(from, to, run) };
+            to.wrapping_add(run)
+        }
+    };
+    // A copy of constant size is one move, not a call.
+    match run {
+        1 => starts.fold(to, copy(1)),
+        2 => starts.fold(to, copy(2)),
+        4 => starts.fold(to, copy(4)),
+        8 => starts.fold(to, copy(8)),
+        16 => starts.fold(to, copy(16)),
+        32 => starts.fold(to, copy(32)),
+        _ => starts.fold(to, copy(run)),
     }
-    to
 }
