@@ -6,12 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
 from harness import Peer, Result, compare, exhaust
-
-import croupier
 
 N = 10_000_000
 

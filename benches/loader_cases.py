@@ -4,11 +4,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import croupier
 import torch
 import torch.utils.data as torch_data
 from harness import Peer, Result, compare, exhaust
-
-import croupier
 
 ROWS = 1_000_000
 BATCH = 256

@@ -68,8 +68,12 @@ def as_numpy(tensor: torch.Tensor) -> NDArray[Any]:
 
 def refuse_mask(indices: Any) -> None:
     """Raises if `indices` is a boolean mask, which torch would read as the indices 0 and 1."""
-    is_sequence = isinstance(indices, list | tuple) or getattr(indices, "dtype", None) == object
-    if (len(indices) > 0 and all(map(is_bool, indices))) if is_sequence else is_bool(indices):
+    kind = getattr(getattr(indices, "dtype", None), "kind", None)
+    if isinstance(indices, list | tuple) or kind == "O":
+        is_mask = len(indices) > 0 and all(map(is_bool, indices))
+    else:
+        is_mask = is_bool(indices)
+    if is_mask:
         raise TypeError(
             "indices is a boolean mask; turn it into indices with numpy.flatnonzero(mask), "
             "or with mask.nonzero().flatten() for a tensor"

@@ -106,7 +106,9 @@ class _Planner:
             columns = [self._column(*item) for item in items]
             structures: tuple[Structure, ...] = tuple(columns)
             layouts = zip(items, columns, strict=True)
-            number = self.gather.add_arrays([(array, column.is_channels_last) for (array, _), column in layouts])
+            number = self.gather.add_arrays(
+                [(array, column.is_channels_last) for (array, _), column in layouts]
+            )
         else:
             children = [self.node(*item) for item in items]
             structures = tuple(child.structure for child in children)

@@ -53,33 +53,30 @@ def _weighted_pass(sampler: WeightedRandomSampler, step: int = 1) -> IndexPass:
 
 def _as_double_vector(weights: Any) -> torch.Tensor:
     """Shares float64 memory with `weights`, as torch does, so that edits to it take effect."""
-    if isinstance(weights, torch.Tensor):
-        if weights.is_complex():
-            raise TypeError(f"weights has dtype {weights.dtype}; it must hold real numbers")
-        # Not every device has float64.
-        tensor = weights if weights.dtype == torch.double else weights.cpu().double()
-    elif hasattr(weights, "__array__"):
-        tensor = torch.from_numpy(_as_double_array(weights))
-    else:
-        try:
-            tensor = torch.as_tensor(weights, dtype=torch.double, device="cpu")
-        except (TypeError, OverflowError) as error:
-            raise TypeError(f"weights must be a sequence of real numbers: {error}") from None
+    try:
+        tensor = _as_double_tensor(weights)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(f"weights must be a sequence of real numbers: {error}") from None
     if tensor.ndim != 1:
         raise ValueError(f"weights has shape {tuple(tensor.shape)}; it must be one-dimensional")
     return tensor
 
 
-def _as_double_array(weights: Any) -> NDArray[np.float64]:
+def _as_double_tensor(weights: Any) -> torch.Tensor:
+    if isinstance(weights, torch.Tensor):
+        if weights.is_complex():
+            raise TypeError(f"its dtype is {weights.dtype}")
+        # Not every device has float64.
+        return weights if weights.dtype == torch.double else weights.cpu().double()
+    if not hasattr(weights, "__array__"):
+        return torch.as_tensor(weights, dtype=torch.double, device="cpu")
     array = np.asanyarray(weights)
     if array.dtype.kind not in "biufO":
-        raise TypeError(f"weights has dtype {array.dtype}; it must hold real numbers")
+        raise TypeError(f"its dtype is {array.dtype}")
     # A masked weight is a missing one, and is reported like a NaN.
-    doubles = np.ma.filled(array.astype(np.float64, copy=False), np.nan)
-    is_shareable = (
-        doubles.flags.writeable and doubles.flags.aligned and min(doubles.strides, default=0) >= 0
-    )
-    return doubles if is_shareable else doubles.copy()
+    array = np.ma.filled(array.astype(np.float64, copy=False), np.nan)
+    is_shareable = array.flags.behaved and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if is_shareable else array.copy())
 
 
 def _values_of(weights: torch.Tensor) -> NDArray[np.float64]:

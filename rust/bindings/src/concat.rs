@@ -25,10 +25,10 @@ pub fn locate_one(cumulative_sizes: &Bound<PyAny>, index: &Bound<PyAny>) -> Opti
 /// The child and position of each index.
 #[pyfunction]
 #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
-pub fn locate<'py>(
+pub fn locate(
     cumulative_sizes: Vec<usize>,
-    indices: PyReadonlyArray1<'py, i64>,
-) -> PyResult<(IndexArray<'py>, IndexArray<'py>)> {
+    indices: PyReadonlyArray1<'_, i64>,
+) -> PyResult<(IndexArray<'_>, IndexArray<'_>)> {
     let (py, indices) = (indices.py(), indices.as_slice()?);
     let (children, positions) = run(py, indices.len(), |interrupt| {
         let mut children = zeroed_dense::<i64>(indices.len(), "the child numbers", interrupt)?;

@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use croupier_core::gather::{Axis, Rows};
@@ -148,22 +147,14 @@ impl Source {
 }
 
 /// The bytes of a contiguous CPU tensor.
-///
-/// # Safety
-/// While the slice lives, the tensor must be reached in no other way.
-pub unsafe fn bytes_of<'a>(tensor: &'a Bound<PyAny>) -> PyResult<&'a mut [MaybeUninit<u8>]> {
+pub fn bytes_of(tensor: &Bound<PyAny>) -> PyResult<NonNull<[u8]>> {
     let py = tensor.py();
     let address = tensor_address(tensor)?;
     let len: usize = tensor.getattr(intern!(py, "nbytes"))?.extract()?;
-    let start = if len == 0 {
-        Some(NonNull::dangling())
-    } else {
-        NonNull::new(address as *mut MaybeUninit<u8>)
-    };
+    let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(address as *mut u8) };
     match start {
-        // SAFETY: a contiguous tensor owns `nbytes` bytes at its address, and the caller has them to itself.
         Some(start) if tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()? => {
-            Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
+            Ok(NonNull::slice_from_raw_parts(start, len))
         }
         _ => Err(PyValueError::new_err("expected a contiguous tensor with memory")),
     }
@@ -177,7 +168,7 @@ pub fn edit_generator_state<R>(
     let py = generator.py();
     let state = generator.call_method0(intern!(py, "get_state"))?;
     // SAFETY: the tensor was made for this call, and torch has written all its bytes.
-    let result = edit(unsafe { &mut *(std::ptr::from_mut(bytes_of(&state)?) as *mut [u8]) });
+    let result = edit(unsafe { bytes_of(&state)?.as_mut() });
     generator.call_method1(intern!(py, "set_state"), (state,))?;
     Ok(result)
 }

@@ -64,7 +64,6 @@ impl Pass {
         )
     }
 
-    #[expect(clippy::needless_pass_by_value, reason = "PyO3 fixes the signature")]
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.streams)
     }

@@ -104,11 +104,8 @@ impl GatherPlan {
                 !indices.cast::<PyUntypedArray>().is_ok_and(|array| array.dtype().kind() == b'u');
             let source = Source::new(indices)?;
             // SAFETY: as in `add_arrays`.
-            Origin::ArraySubset {
-                rows: Box::new(unsafe { source.rows(false)? }),
-                source: Box::new(source),
-                is_signed,
-            }
+            let rows = Box::new(unsafe { source.rows(false)? });
+            Origin::ArraySubset { rows, source: Box::new(source), is_signed }
         };
         let node = self.plan.add_subset(child);
         self.add(node, origin)
@@ -196,18 +193,17 @@ impl GatherPlan {
         tensors.collect::<PyResult<_>>().map(Some)
     }
 
-    #[expect(clippy::needless_pass_by_value, reason = "PyO3 fixes the signature")]
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         for node in &self.nodes {
             match &node.origin {
                 Origin::Stack | Origin::RangeSubset { .. } => {}
                 Origin::Arrays(sources) => {
-                    sources.iter().try_for_each(|source| source.traverse(&visit))?
+                    sources.iter().try_for_each(|source| source.traverse(&visit))?;
                 }
                 Origin::ArraySubset { source, .. } => source.traverse(&visit)?,
                 Origin::ListSubset(list) => visit.call(list)?,
                 Origin::Concat { datasets, ends } => {
-                    datasets.traverse(&visit).and_then(|()| ends.traverse(&visit))?
+                    datasets.traverse(&visit).and_then(|()| ends.traverse(&visit))?;
                 }
             }
             node.watches.iter().try_for_each(|watch| watch.traverse(&visit))?;

@@ -67,6 +67,9 @@ impl TensorHeader {
         let storage = tensor.call_method0("untyped_storage")?;
         let data: usize = storage.call_method0("data_ptr")?.extract()?;
         let sizes: Vec<i64> = tensor.getattr("shape")?.extract()?;
+        if sizes.len() > INLINE_AXES {
+            return Ok(None);
+        }
         let strides: Vec<i64> = tensor.call_method0("stride")?.extract()?;
         let storage_offset: i64 = tensor.call_method0("storage_offset")?.extract()?;
         let storage_impl: usize = storage.getattr("_cdata")?.extract()?;

@@ -217,8 +217,8 @@ unsafe fn copy_in_step(rows: [*const u8; ROWS_IN_STEP], row_bytes: usize, to: *m
         for (row, from) in rows.into_iter().enumerate() {
             // SAFETY: the line ends within its row, on both sides.
             unsafe {
-                copy_nonoverlapping(from.add(offset), to.add(row * row_bytes + offset), CACHE_LINE)
-            };
+                copy_nonoverlapping(from.add(offset), to.add(row * row_bytes + offset), CACHE_LINE);
+            }
         }
     }
     to.wrapping_add(ROWS_IN_STEP * row_bytes)

@@ -102,3 +102,33 @@ impl<S: Slot> IndexStream for InsideOutShuffle<S> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn two_rounds<S: Slot>(n: usize) -> Vec<usize> {
+        let (never, mut indices) = (&mut Interrupt::never(), vec![0; 2 * n]);
+        let shuffle =
+            InsideOutShuffle::new(vec![S::narrow(0); n], 2 * n, Mt19937::from_seed(9), never);
+        shuffle.unwrap().fill(&mut indices, never).unwrap();
+        indices
+    }
+
+    #[test]
+    fn both_widths_give_the_textbook_order() {
+        let (n, mut words, mut expected) = (2500, Mt19937::from_seed(9), Vec::new());
+        for _ in 0..2 {
+            let mut order = Vec::new();
+            for i in 0..n {
+                let mut halves = [0; 2];
+                words.fill(&mut halves);
+                order.push(i);
+                order.swap(i, ((halves[0] as usize) << 32 | halves[1] as usize) % (i + 1));
+            }
+            expected.extend(order);
+        }
+        assert_eq!(two_rounds::<u32>(n), expected);
+        assert_eq!(two_rounds::<usize>(n), expected);
+    }
+}

@@ -1,0 +1,126 @@
+//! The contract of every stream, and the unweighted ones against their textbook forms.
+
+use std::num::NonZeroUsize;
+
+use croupier_core::random::{Mt19937, SeededSource};
+use croupier_core::stream::{
+    self, AliasDraws, AliasTable, IndexStream, Sequential, Shard, UniformDraws, WeightedOrder,
+};
+use croupier_core::{Error, Interrupt, Pass, Weights};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn drain(mut stream: Box<dyn IndexStream>) -> Vec<usize> {
+    let mut indices = vec![0; stream.remaining()];
+    stream.fill(&mut indices, &mut Interrupt::never()).unwrap();
+    assert_eq!(stream.remaining(), 0);
+    indices
+}
+
+fn shuffle(n: usize, count: usize, seed: u32) -> Box<dyn IndexStream> {
+    stream::shuffle(n, count, &mut SeededSource::new(seed), &mut Interrupt::never()).unwrap()
+}
+
+fn shard(
+    whole: Box<dyn IndexStream>,
+    rank: usize,
+    ranks: usize,
+    total: usize,
+) -> Box<dyn IndexStream> {
+    let ranks = NonZeroUsize::new(ranks).unwrap();
+    Box::new(Shard::new(whole, rank, ranks, total, &mut Interrupt::never()).unwrap())
+}
+
+fn every_stream(n: usize, seed: u32) -> Vec<Box<dyn IndexStream>> {
+    let never = &mut Interrupt::never();
+    let values: Vec<f64> = (1..).map(f64::from).take(n).collect();
+    let weights = Weights::new(&values, never).unwrap();
+    vec![
+        Box::new(Sequential::new(n)),
+        shuffle(n, 2 * n + 3, seed),
+        shard(shuffle(n, n, seed), 1, 3, n + 7),
+        Box::new(UniformDraws::new(n, n, &mut SeededSource::new(seed), never).unwrap()),
+        Box::new(UniformDraws::new(n << 30, n, &mut SeededSource::new(seed), never).unwrap()),
+        Box::new(AliasDraws::new(AliasTable::new(weights, never).unwrap(), n, seed.into())),
+        Box::new(WeightedOrder::new(weights, n.div_ceil(2), seed.into(), never).unwrap()),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn reading_in_pieces_and_skipping_change_no_index(
+        n in 1..4000usize,
+        seed: u32,
+        steps in prop::collection::vec((prop_oneof![0..5usize, 0..2500usize], any::<bool>()), 1..12),
+    ) {
+        let never = &mut Interrupt::never();
+        for (mut stream, whole) in every_stream(n, seed).into_iter().zip(every_stream(n, seed)) {
+            let whole = drain(whole);
+            for &(count, is_skip) in &steps {
+                let (start, count) = (whole.len() - stream.remaining(), count.min(stream.remaining()));
+                if is_skip {
+                    stream.skip(count, never)?;
+                } else {
+                    let mut piece = vec![0; count];
+                    stream.fill(&mut piece, never)?;
+                    prop_assert_eq!(&piece[..], &whole[start..start + count]);
+                }
+                prop_assert_eq!(stream.remaining(), whole.len() - start - count);
+            }
+        }
+    }
+
+    #[test]
+    fn shuffles_are_fisher_yates(n in prop_oneof![1..5usize, 1020..1030usize, 1..5000usize], seed: u32) {
+        let (mut words, mut expected) = (Mt19937::from_seed(seed), Vec::new());
+        for _ in 0..3 {
+            let (mut order, mut draws): (Vec<_>, _) = ((0..n).collect(), vec![0; n - 1]);
+            words.fill(&mut draws);
+            for (i, draw) in draws.into_iter().enumerate() {
+                order.swap(i, i + draw as usize % (n - i));
+            }
+            expected.extend(order);
+        }
+        prop_assert_eq!(drain(shuffle(n, 3 * n, seed)), expected);
+    }
+
+    #[test]
+    fn a_shard_deals_round_robin_and_wraps(
+        n in 1..5000usize,
+        ranks in prop_oneof![1..9usize, 1020..1030usize],
+        rank in 0..2000usize,
+        total in 0..12_000usize,
+    ) {
+        let (whole, rank) = (drain(shuffle(n, n, 0)), rank % ranks);
+        let expected: Vec<_> = (rank..total).step_by(ranks).map(|at| whole[at % n]).collect();
+        prop_assert_eq!(drain(shard(shuffle(n, n, 0), rank, ranks, total)), expected);
+    }
+}
+
+#[test]
+fn a_pass_asks_for_a_stream_only_when_a_batch_needs_it() {
+    let (mut pass, mut made) = (Pass::default(), 0);
+    for (expected, streams_made) in [(&[0, 1][..], 1), (&[2, 0], 2), (&[1, 2], 2), (&[], 3)] {
+        let next_stream = || {
+            made += 1;
+            Ok((made <= 2).then(|| Box::new(Sequential::new(3)) as _))
+        };
+        assert_eq!(pass.next_batch(2, next_stream, &mut Interrupt::never()).unwrap(), expected);
+        assert_eq!(made, streams_made);
+    }
+}
+
+#[test]
+fn a_shuffle_too_big_for_memory_is_an_error() {
+    let huge = stream::shuffle(1 << 60, 1, &mut SeededSource::new(0), &mut Interrupt::never());
+    assert!(matches!(huge, Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn an_interrupt_stops_work_that_would_never_end() {
+    let stop = || Err(Error::Caller("stop".into()));
+    let skipped = shuffle(1000, 1 << 60, 0).skip(1 << 60, &mut Interrupt::polling(&stop));
+    assert!(matches!(skipped, Err(Error::Caller(_))));
+}

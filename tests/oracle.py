@@ -1,0 +1,64 @@
+"""Comparing Croupier with the installed torch."""
+
+import subprocess
+import sys
+import textwrap
+
+import croupier
+import torch
+import torch.utils.data
+
+
+def assert_same(ours, theirs):
+    """Equal containers and, for tensors, equal dtypes, shapes, strides and bytes."""
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, torch.Tensor):
+        assert (ours.dtype, ours.shape, ours.device) == (theirs.dtype, theirs.shape, theirs.device)
+        assert ours.requires_grad == theirs.requires_grad
+        if theirs.numel() > 0:
+            assert ours.stride() == theirs.stride()
+            assert torch.equal(_bytes(ours), _bytes(theirs))
+    elif isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        assert_same(list(ours.values()), list(theirs.values()))
+    elif isinstance(theirs, list | tuple):
+        assert len(ours) == len(theirs)
+        for our_item, their_item in zip(ours, theirs, strict=True):
+            assert_same(our_item, their_item)
+    else:
+        assert ours == theirs
+
+
+def _bytes(tensor):
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
+    return flat.view(torch.uint8)
+
+
+def assert_matches_torch(program):
+    """Runs `program(data)` with each library as `data`, from one seed. Returns our result."""
+    results = []
+    for data in (croupier, torch.utils.data):
+        torch.manual_seed(1234)
+        results.append((program(data), torch.get_rng_state()))
+    assert_same(*results)
+    return results[0][0]
+
+
+def outcome(function):
+    """What `function` returns, or the type of what it raises."""
+    try:
+        return function()
+    except Exception as error:
+        return type(error)
+
+
+def is_whole_batch(loader):
+    return "fetch: whole-batch" in loader.explain()
+
+
+def run_python(script, *arguments, timeout=120):
+    """Runs `script` in a new interpreter, and returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

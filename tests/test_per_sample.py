@@ -1,0 +1,186 @@
+"""What cannot be proved equal goes the per-sample way, and `explain()` says why."""
+
+from functools import reduce
+from operator import add
+
+import croupier
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.utils.data as theirs
+from oracle import assert_matches_torch, is_whole_batch, outcome, run_python
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+X = torch.arange(12.0).view(6, 2)
+
+
+class Noisy(theirs.TensorDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0] + torch.rand(())
+
+
+class Batched(theirs.TensorDataset):
+    def __getitems__(self, indices):
+        return [len(indices)] * len(indices)
+
+
+class Short(theirs.TensorDataset):
+    def __len__(self):
+        return 3
+
+
+class Computed(theirs.TensorDataset):
+    def __init__(self):
+        pass
+
+    @property
+    def tensors(self):
+        return (X + 1,)
+
+
+class Forwarding:
+    def __getattr__(self, name):
+        return getattr(theirs.TensorDataset(X), name)
+
+    def __getitem__(self, index):
+        return -X[index]
+
+    def __len__(self):
+        return len(X)
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class Counting(theirs.IterableDataset):
+    def __iter__(self):
+        return iter(range(5))
+
+
+def with_own_getitems():
+    dataset = theirs.TensorDataset(X)
+    dataset.__getitems__ = lambda indices: indices
+    return dataset
+
+
+def with_stale_sizes():
+    dataset = theirs.ConcatDataset([X])
+    dataset.datasets.append(X)
+    return dataset
+
+
+DATASETS = {
+    "overrides __getitem__": Noisy(X),
+    r"dataset.datasets[1].dataset is of type Noisy": theirs.StackDataset(
+        X, theirs.Subset(Noisy(X), range(6))
+    ),
+    "overrides __getitems__": Batched(X),
+    "TensorDataset, which overrides __getitems__": with_own_getitems(),
+    "overrides __len__": Short(X),
+    "tensors is not a plain attribute": Computed(),
+    "Forwarding": Forwarding(),
+    "of type list": [1, 2, 3],
+    "Tagged": X.as_subclass(Tagged),
+    "Parameter": torch.nn.Parameter(X),
+    "MaskedArray": np.ma.array(X.numpy()),
+    "requires grad": X.clone().requires_grad_(),
+    "lazy view": (X * 1j).conj(),
+    "sparse": theirs.TensorDataset(X.to_sparse()),
+    "<U1": np.array(["a", "b"]),
+    ">f4": np.ones((3, 2), ">f4"),
+    "indices is not": theirs.Subset(X, pd.Series([0, 1], index=[1, 0])),
+    "are int64[2] tensor": theirs.ConcatDataset([X, X.long()]),
+    "are float32[1] tensor": theirs.ConcatDataset([X, X[:, :1]]),
+    "are {'b'": theirs.StackDataset(a=X, b=X) + theirs.StackDataset(b=X, a=X),
+    "cumulative_sizes": with_stale_sizes(),
+    "nested too deeply": reduce(add, [theirs.TensorDataset(X[:1])] * 400),
+}
+
+
+def assert_per_sample(reason, dataset, **options):
+    def program(data):
+        return outcome(lambda: list(data.DataLoader(dataset, **{"batch_size": 4} | options)))
+
+    lines = croupier.DataLoader(dataset, **options).explain().splitlines()
+    assert [line.split(":")[0] for line in lines] == ["indices", "fetch", "because", "change"]
+    assert lines[1] == "fetch: per-sample"
+    assert reason in lines[2]
+    assert_matches_torch(program)
+
+
+@pytest.mark.parametrize("reason", DATASETS)
+def test_datasets(reason):
+    assert_per_sample(reason, DATASETS[reason], shuffle=True)
+
+
+def test_loader_options():
+    assert_per_sample("collate_fn", X, collate_fn=len, shuffle=True)
+    assert_per_sample("batch_size is None", X, batch_size=None, shuffle=True)
+    assert_per_sample("iterable", Counting())
+    assert_per_sample("num_workers is 2", X, num_workers=2, shuffle=True)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, np.ndarray, np.float32, tuple, dict])
+def test_a_custom_collate_rule(kind, monkeypatch):
+    monkeypatch.setitem(default_collate_fn_map, kind, lambda batch, **_: len(batch))
+    dataset = theirs.StackDataset(a=theirs.TensorDataset(X), b=X.numpy(), c=X.numpy()[:, 0])
+    assert_per_sample("default_collate_fn_map", dataset)
+
+
+def test_a_patched_method(monkeypatch):
+    monkeypatch.setattr(theirs.TensorDataset, "__getitem__", lambda self, index: -index)
+    monkeypatch.setattr(theirs.SequentialSampler, "__iter__", lambda self: iter([2, 1]))
+    assert_per_sample("overrides __getitem__", theirs.TensorDataset(X))
+
+
+def test_a_method_patched_before_the_import():
+    script = """
+        import torch, torch.utils.data as data
+        data.TensorDataset.__getitem__ = lambda self, index: -index
+        data.SequentialSampler.__iter__ = lambda self: iter([2, 1])
+        import croupier
+        print(*croupier.DataLoader(data.TensorDataset(torch.ones(5)), 2))
+    """
+    assert run_python(script) == "tensor([-2, -1])\n"
+
+
+def test_what_changes_nothing_keeps_the_whole_batch_path(monkeypatch):
+    class Named(theirs.TensorDataset):
+        classes = ("cat", "dog")
+
+    monkeypatch.setitem(default_collate_fn_map, Forwarding, len)
+    assert is_whole_batch(croupier.DataLoader(Named(X), collate_fn=theirs.default_collate))
+
+
+def test_explain_describes_the_fast_path_and_draws_nothing():
+    before = torch.get_rng_state()
+    loader = croupier.DataLoader(theirs.StackDataset(x=X, y=np.arange(6)), 4, shuffle=True)
+    assert loader.explain() == (
+        "indices: RandomSampler, from a Rust stream, in batches of 4\n"
+        "fetch: whole-batch, one gather in Rust of {'x': float32[2] tensor, 'y': int64[] array}"
+    )
+    assert torch.equal(torch.get_rng_state(), before)
+    assert "Python code" in croupier.DataLoader(X, sampler=[0]).explain()
+
+
+def test_a_loader_subclass_keeps_its_own_iterator():
+    class Mine(croupier.DataLoader):
+        def _get_iterator(self):
+            return iter("own")
+
+    assert list(Mine(X)) == list("own")
+    assert "Mine overrides _get_iterator" in Mine(X).explain()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_give_torchs_batches(persistent):
+    def program(data):
+        split, _ = data.random_split(Noisy(X), [5, 1])
+        loader = data.DataLoader(
+            split, 2, shuffle=True, num_workers=2, persistent_workers=persistent
+        )
+        return next(iter(loader)), list(loader), list(loader)
+
+    assert_matches_torch(program)

@@ -1,0 +1,228 @@
+"""The whole-batch path gives torch's batches."""
+
+import gc
+import weakref
+from itertools import islice
+
+import croupier
+import numpy as np
+import pytest
+import torch
+import torch.utils.data as theirs
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
+from trees import structures, trees
+
+SAMPLERS = [
+    lambda data, n, generator: None,
+    lambda data, n, generator: data.RandomSampler(range(n), generator=generator),
+    lambda data, n, generator: data.RandomSampler(range(n), False, 2 * n + 1, generator),
+    lambda data, n, generator: data.RandomSampler(range(n), True, 40, generator),
+    lambda data, n, generator: data.SubsetRandomSampler(list(range(n)), generator),
+    lambda data, n, generator: data.SubsetRandomSampler(np.arange(-n, n, 2, "i4"), generator),
+    lambda data, n, generator: data.SubsetRandomSampler(torch.arange(n), generator),
+    lambda data, n, generator: data.DistributedSampler(range(n), 3, 2),
+    lambda data, n, generator: theirs.WeightedRandomSampler([1] * n, 9, generator=generator),
+    lambda data, n, generator: np.arange(-n, n),
+]
+
+
+@pytest.fixture
+def no_fallback(monkeypatch):
+    """Fails a test if Croupier's loader fetches any batch sample by sample."""
+
+    class Refusing:
+        def fetch(self, keys):
+            pytest.fail(f"{keys} went the per-sample way")
+
+    monkeypatch.setattr(
+        "croupier.dataloader._whole_batch.per_sample_fetcher", lambda *_: Refusing()
+    )
+
+
+@pytest.mark.usefixtures("no_fallback")
+@given(
+    st.data(),
+    st.integers(1, 12),
+    st.sampled_from(SAMPLERS),
+    st.sampled_from([croupier, theirs]),
+    st.integers(1, 14),
+    st.booleans(),
+    st.booleans(),
+    st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=3),
+)
+def test_random_trees(choose, n, sampler, parts_from, batch_size, drop_last, is_seeded, stops):
+    tree = choose.draw(structures.flatmap(lambda structure: trees(n, structure)))
+
+    def program(data):
+        parts = parts_from if data is croupier else theirs
+        generator = torch.Generator().manual_seed(7) if is_seeded else None
+        chosen = sampler(parts, n, generator)
+        loader = data.DataLoader(
+            tree(parts), batch_size, sampler=chosen, drop_last=drop_last, generator=generator
+        )
+        assert data is theirs or is_whole_batch(loader)
+        source = generator or torch.default_generator
+        return len(loader), [
+            ([(batch, source.get_state()) for batch in islice(loader, stop)], source.get_state())
+            for stop in stops
+        ]
+
+    assert_matches_torch(program)
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("dimensions", [4, 5, 6])
+@given(st.data(), st.integers(1, 3), st.booleans())
+def test_memory_formats(dimensions, choose, batch_size, is_numpy):
+    shape = choose.draw(st.lists(st.integers(1, 3), min_size=dimensions, max_size=dimensions))
+    channels_last = [0, dimensions - 1, *range(1, dimensions - 1)]
+    videos = [0, 1, dimensions - 1, *range(2, dimensions - 1)]
+    order = choose.draw(
+        st.sampled_from([channels_last, videos]) | st.permutations(range(dimensions))
+    )
+    cut = tuple(choose.draw(st.sampled_from([slice(None), slice(None, None, 2)])) for _ in shape)
+    tensor = torch.randn(shape).permute(order)[cut]
+    dataset = tensor.numpy() if is_numpy else tensor
+    assert_matches_torch(lambda data: list(data.DataLoader(dataset, batch_size)))
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_broadcast_and_overlapping_rows():
+    dataset = theirs.TensorDataset(torch.ones(1, 1).expand(8, 5), torch.arange(10).unfold(0, 3, 1))
+    assert_matches_torch(lambda data: list(data.DataLoader(dataset, 3, shuffle=True)))
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("row_bytes", [63, 64, 65, 3072, 5_000_001])
+def test_long_rows_and_long_batches(row_bytes):
+    rows = torch.randint(256, (min(700, 50_000_000 // row_bytes), row_bytes), dtype=torch.uint8)
+    assert_matches_torch(lambda data: list(data.DataLoader(rows, 601, shuffle=True)))
+
+
+@pytest.mark.usefixtures("no_fallback")
+def test_arrays_that_torch_cannot_read_give_their_clean_forms(tmp_path):
+    values = np.arange(24, dtype="f4").reshape(6, 4)
+    np.save(tmp_path / "values.npy", values)
+    records = np.zeros((6, 4), "u1, f4")
+    records["f1"] = values
+    forms = [
+        np.load(tmp_path / "values.npy", mmap_mode="r"),
+        values[::-1, ::-1].copy()[::-1, ::-1],
+        records["f1"],
+    ]
+    for form in forms:
+        assert_same(list(croupier.DataLoader(form, 4)), list(theirs.DataLoader(values, 4)))
+    assert next(iter(croupier.DataLoader(np.array([2**63 + 1], "u8")))).tolist() == [2**63 + 1]
+
+
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize(
+    "form", [list, tuple, np.array, torch.tensor, lambda batch: range(len(batch))]
+)
+def test_batches_from_any_batch_sampler(form):
+    batches = [form(batch) for batch in ([3], [1, -1, 1], [0, 2])]
+    dataset = theirs.TensorDataset(torch.randn(5, 2))
+    assert_matches_torch(lambda data: list(data.DataLoader(dataset, batch_sampler=iter(batches))))
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        [5], [-6], [2**70], [], ["a"], [1.0], [True, True], [None], [[0, 1], [2, 3]], [slice(2)],
+        np.array([2**64 - 1], "u8"), np.array([True]), torch.tensor([1, 1], dtype=torch.uint8),
+        [torch.tensor([1])], [torch.tensor(1, dtype=torch.uint8)], {1, 2}, 3,
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_odd_keys_get_torchs_result_or_error_and_the_pass_goes_on(batch):
+    def program(data):
+        x = torch.arange(10).view(5, 2)
+        seen = []
+        for dataset in (
+            x,
+            x.numpy(),
+            data.Subset(x, [4, 3, 2, 1, 0]),
+            data.ConcatDataset([x[:2], x[2:]]),
+        ):
+            batches = iter(data.DataLoader(dataset, batch_sampler=[batch, [1]]))
+            seen += [outcome(batches.__next__), next(batches)]
+        return seen
+
+    assert_matches_torch(program)
+
+
+@pytest.mark.parametrize(
+    "indices", [[0, 5], [0, 2**70], [0, "a"], [0, True], np.array([0, -6]), range(4, 7)]
+)
+def test_subset_indices_that_lead_nowhere(indices):
+    def program(data):
+        return outcome(lambda: list(data.DataLoader(theirs.Subset(torch.arange(5), indices))))
+
+    assert_matches_torch(program)
+
+
+def test_batches_own_their_memory():
+    x = torch.zeros(8, 3)
+    tensors = [
+        tensor for batch in croupier.DataLoader(theirs.TensorDataset(x, x), 2) for tensor in batch
+    ]
+    tensors[0] += 1
+    assert [float(tensor.sum()) for tensor in [x, *tensors]] == [0, 6] + [0] * 7
+    assert [tensor._version for tensor in tensors] == [1] + [0] * 7
+    assert all(tensor.data_ptr() % 64 == 0 and tensor._base is None for tensor in tensors)
+
+
+def test_the_source_stays_resizable():
+    x = torch.zeros(8)
+    list(croupier.DataLoader(x, sampler=croupier.SubsetRandomSampler(indices := torch.arange(8))))
+    assert len(x.resize_(1000)) == len(indices.resize_(1000)) == 1000
+
+
+def test_a_foreign_sampler_is_advanced_only_on_demand_and_its_len_is_not_trusted():
+    def program(data):
+        log = []
+
+        class Lying:
+            def __len__(self):
+                return 1
+
+            def __iter__(self):
+                log.append("iter")
+                return (log.append(index) or index for index in range(5))
+
+        log += ["made", iter(data.DataLoader(torch.arange(5), 2, sampler=Lying())) and "started"]
+        for batch in data.DataLoader(torch.arange(5), 2, sampler=Lying()):
+            log.append(batch)
+        return log
+
+    assert_matches_torch(program)
+
+
+def test_a_sampler_set_after_iter_is_used():
+    def program(data):
+        loader = data.DataLoader(torch.arange(9), 2)
+        batches = iter(loader)
+        loader.batch_sampler.sampler = data.RandomSampler(range(9))
+        return len(batches), list(batches)
+
+    assert_matches_torch(program)
+
+
+def test_the_profiler_still_sees_the_loader():
+    with torch.autograd.profiler.profile() as profile:
+        list(croupier.DataLoader(torch.arange(4), 2))
+    assert any("enumerate(DataLoader)" in event.name for event in profile.function_events)
+
+
+def test_a_dataset_that_holds_its_own_iterator_is_collected():
+    dataset = theirs.TensorDataset(torch.arange(9))
+    dataset.batches = iter(
+        croupier.DataLoader(croupier.Subset(dataset + dataset, [1, 2]), shuffle=True)
+    )
+    next(dataset.batches)
+    alive = weakref.ref(dataset.tensors[0])
+    del dataset
+    gc.collect()
+    assert alive() is None
