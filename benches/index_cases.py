@@ -2,7 +2,10 @@
 
 import multiprocessing
 import re
+import signal
+import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -63,6 +66,30 @@ def peak_memory() -> list[Result]:
     return [Result(work, "torch", size, f"{theirs:.1f} B", size, "4.5 B", ours <= 4.5)]
 
 
+def _seconds_to_stop(work: Callable[[], object], delay: float) -> float:
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    start = time.perf_counter()
+    signal.setitimer(signal.ITIMER_REAL, delay)
+    try:
+        while True:
+            work()
+    except KeyboardInterrupt:
+        return time.perf_counter() - start - delay
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def ctrl_c() -> list[Result]:
+    if not hasattr(signal, "setitimer"):
+        return []
+    ours, theirs = (
+        max(_seconds_to_stop(partial(shuffle, 10 * N), delay) for delay in (0.01, 0.1, 0.4))
+        for shuffle in (croupier.randperm, torch.randperm)
+    )
+    work, wait = "Ctrl-C during `randperm`, 100M, worst of 3", f"{ours * 1e3:.0f} ms"
+    return [Result(work, "torch", wait, f"{theirs * 1e3:,.0f} ms", wait, "200 ms", ours <= 0.2)]
+
+
 def weighted() -> list[Result]:
     weights = torch.rand(N, dtype=torch.double)
     return [
@@ -114,4 +141,4 @@ def concat() -> list[Result]:
     ]
 
 
-CASES = [randperm, batch_sampler, first_index, peak_memory, weighted, distributed, concat]
+CASES = [randperm, batch_sampler, first_index, peak_memory, ctrl_c, weighted, distributed, concat]

@@ -1,5 +1,6 @@
 """Memory, Ctrl-C, threads and forks."""
 
+import gc
 import signal
 import sys
 import threading
@@ -134,3 +135,24 @@ def test_a_fork_in_mid_pass_continues_on_both_sides():
     """
     parent, child = run_python(script).split()
     assert parent == child
+
+
+def test_threads_that_share_an_iterator_lose_no_batch():
+    batches = iter(croupier.DataLoader(torch.arange(200)[:, None].expand(200, 2**17), 2))
+    with ThreadPoolExecutor(3) as pool:
+        shares = pool.map(lambda _: [int(batch[0, 0]) for batch in batches], range(3))
+    assert sorted(first for share in shares for first in share) == list(range(0, 200, 2))
+
+
+def test_a_half_built_batch_is_hidden_from_the_collector():
+    class Keys:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, position):
+            [each.copy() for each in gc.get_objects(0) if type(each) is list]
+            return position
+
+    (batch,) = croupier.BatchSampler(croupier.SubsetRandomSampler(Keys()), 4, False)
+    assert sorted(batch) == [0, 1, 2, 3]
+    assert gc.is_tracked(batch)

@@ -1,10 +1,12 @@
 """A dataset that is edited in mid-pass gives what torch gives, and no freed memory is read."""
 
+import sys
+
 import croupier
 import numpy as np
 import pytest
 import torch
-from oracle import assert_matches_torch, outcome
+from oracle import assert_matches_torch, outcome, run_python
 
 
 class World:
@@ -98,3 +100,27 @@ def test_a_grown_dataset_takes_effect_at_the_next_pass():
         return first, list(loader)
 
     assert_matches_torch(program)
+
+
+@pytest.mark.parametrize("shape", [(2**16, 4), (2**16, 1, 1, 1, 1, 4)], ids=["2-d", "6-d"])
+def test_a_storage_that_shrinks_at_the_same_address_is_an_error(shape):
+    for _ in range(20):
+        x = torch.ones(shape)
+        batches = iter(croupier.DataLoader(x, sampler=[0, -1]))
+        next(batches)
+        x.untyped_storage().resize_(0).resize_(x.nbytes - 64)
+        with pytest.raises(ValueError, match="storage"):
+            next(batches)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's timers")
+def test_a_signal_handler_that_moves_the_tensor_in_mid_copy():
+    script = """
+        import signal, torch, croupier
+        x = torch.ones(2**10, 2**16, 2, dtype=torch.uint8)[..., 0]
+        signal.signal(signal.SIGALRM, lambda *_: x.share_memory_())
+        batches = iter(croupier.DataLoader(x, batch_sampler=[list(range(2**10)) * 8]))
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        print(bool(next(batches).all()), x.is_shared())
+    """
+    assert run_python(script) == "True True\n"

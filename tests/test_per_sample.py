@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.utils.data as theirs
 from oracle import assert_matches_torch, is_whole_batch, outcome, run_python
+from torch.autograd import forward_ad
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 X = torch.arange(12.0).view(6, 2)
@@ -184,3 +185,40 @@ def test_workers_give_torchs_batches(persistent):
         return next(iter(loader)), list(loader), list(loader)
 
     assert_matches_torch(program)
+
+
+def test_deep_nesting_through_shared_parts():
+    chain = [theirs.Subset(X, [0, 1])]
+    for _ in range(5000):
+        chain.append(theirs.Subset(chain[-1], [0, 1]))
+    assert_per_sample("nested too deeply", theirs.ConcatDataset(chain), sampler=[-1])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_torch_mode_and_forward_ad_see_each_sample():
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return result * 2 if function is torch.stack else result
+
+    with Doubling():
+        assert_per_sample("torch mode", X)
+    with forward_ad.dual_level():
+        batch = next(iter(croupier.DataLoader(forward_ad.make_dual(X, -X), 6)))
+        assert torch.equal(forward_ad.unpack_dual(batch).tangent, -X)
+    with torch.device("cpu"):
+        assert is_whole_batch(croupier.DataLoader(X))
+
+
+def test_a_mixed_in_iterator_and_a_patched_one_are_used(monkeypatch):
+    class Theirs(theirs.DataLoader):
+        def _get_iterator(self):
+            return iter("own")
+
+    class Mixed(croupier.DataLoader, Theirs):
+        pass
+
+    assert list(Mixed(X)) == list("own")
+    monkeypatch.setattr(theirs.dataloader._BaseDataLoaderIter, "__next__", lambda self: "patched")
+    assert next(iter(croupier.DataLoader(X))) == "patched"
+    assert "__next__ is patched" in croupier.DataLoader(X).explain()

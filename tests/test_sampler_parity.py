@@ -160,6 +160,18 @@ def test_batch_size_changed_in_mid_pass(drop_last):
 
 
 @pytest.mark.parametrize("seed", [None, 3])
+def test_a_lowered_batch_size_takes_no_more_from_a_shared_generator(seed):
+    def program(data):
+        generator = generator_from(seed)
+        sampler = data.BatchSampler(data.RandomSampler(range(9), True, 500, generator), 100, False)
+        batches = iter(sampler)
+        first, sampler.batch_size = next(batches), np.uint8(7)
+        return first, trace(batches, generator, [None])
+
+    assert_matches_torch(program)
+
+
+@pytest.mark.parametrize("seed", [None, 3])
 def test_a_dataset_that_grows_in_mid_pass(seed):
     def program(data):
         dataset, seen = list(range(10)), []

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import torch
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
+from torch.utils._device import DeviceContext
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import collate, fetch
 from torch.utils.data.dataloader import (
@@ -58,6 +59,16 @@ def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
     )
 
 
+def intercepts_operations() -> bool:
+    """Whether something is active that would see, or change, each sample's operations."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return (
+        any(type(mode) is not DeviceContext for mode in modes)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad._current_level >= 0
+    )
+
+
 class Fetcher(Protocol):
     def fetch(self, keys: Any, /) -> Any:
         """The batch for one item of the index sampler."""
@@ -103,11 +114,13 @@ class _WholeBatchIterator(_SingleProcessDataLoaderIter):
 class RoutedLoader(DataLoader[T_co]):
     """torch's loader, with torch's iterators running over a `Route`."""
 
-    def _route(self, index_sampler: Iterable[Any]) -> Route:
+    def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
         raise NotImplementedError
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
-        route = self._route(self._index_sampler)
+        if patched_method(self) is not None:
+            return super()._get_iterator()
+        route = self._croupier_route(self._index_sampler)
         view: Any = _RoutedView(self, route)
         if self.num_workers > 0:
             self.check_worker_number_rationality()
@@ -115,6 +128,26 @@ class RoutedLoader(DataLoader[T_co]):
         if route.fetcher is None:
             return _SingleProcessDataLoaderIter(view)
         return _WholeBatchIterator(view, route.fetcher)
+
+
+# What our iterators stand in for. Profilers and the like hook in by patching these.
+_REPLACED_METHODS = [
+    (owner, name, stock(owner, name))
+    for owner, name in (
+        (_BaseDataLoaderIter, "__next__"),
+        (_SingleProcessDataLoaderIter, "_next_data"),
+        (fetch._MapDatasetFetcher, "fetch"),
+    )
+]
+_GET_ITERATOR = stock(DataLoader, "_get_iterator")
+
+
+def patched_method(loader: RoutedLoader[Any]) -> str | None:
+    """A method of torch's that was patched or mixed in, so that only torch's iterators will do."""
+    if super(RoutedLoader, type(loader))._get_iterator is not _GET_ITERATOR:
+        return "_get_iterator"
+    changed = (name for owner, name, own in _REPLACED_METHODS if getattr(owner, name) is not own)
+    return next(changed, None)
 
 
 def iterator_override(loader: RoutedLoader[Any]) -> str | None:

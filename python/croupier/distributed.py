@@ -7,7 +7,7 @@ import torch.utils.data as theirs
 
 from croupier._core import Stream
 from croupier._drop_in import DropIn, forward_to
-from croupier._inputs import plain
+from croupier._inputs import integer, plain
 from croupier.sampler._generators import draws_on_cpu, private_generator
 from croupier.sampler._passes import IndexPass, register
 
@@ -28,14 +28,18 @@ class DistributedSampler(theirs.DistributedSampler[T_co], DropIn):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        super().__init__(dataset, plain(num_replicas), plain(rank), shuffle, plain(seed), drop_last)
+        if num_replicas is not None:
+            num_replicas = integer("num_replicas", num_replicas)
+        if rank is not None:
+            rank = integer("rank", rank)
+        super().__init__(dataset, num_replicas, rank, shuffle, plain(seed), drop_last)
 
     def __iter__(self) -> Iterator[T_co]:
         indices = _distributed_pass(self)
         return super().__iter__() if indices is None else iter(indices)
 
 
-def _distributed_pass(sampler: Any, step: int = 1) -> IndexPass | None:
+def _distributed_pass(sampler: Any) -> IndexPass | None:
     n, total = len(sampler.dataset), sampler.total_size
     rank, ranks = sampler.rank, sampler.num_replicas
     seed = plain(sampler.seed + sampler.epoch) if sampler.shuffle else 0

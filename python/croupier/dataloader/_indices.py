@@ -26,7 +26,7 @@ class LoaderIndices:
     def __iter__(self) -> Iterator[Any]:
         if is_stock_batch_sampler(self._sampler):
             return batches(self._sampler, compact=self.is_compact)
-        return iter(open_pass(self._sampler, 1) or self._sampler)
+        return iter(open_pass(self._sampler) or self._sampler)
 
 
 def item_sampler(sampler: Any) -> Any:
@@ -36,7 +36,7 @@ def item_sampler(sampler: Any) -> Any:
 
 def describe_indices(sampler: Any) -> str:
     items = item_sampler(sampler)
-    source = "its own Python code" if open_pass(items, 1) is None else "a Rust stream"
+    source = "its own Python code" if open_pass(items) is None else "a Rust stream"
     batching = "" if items is sampler else f", in batches of {sampler.batch_size}"
     return f"{type(items).__name__}, from {source}{batching}"
 
@@ -48,12 +48,12 @@ def warn_of_mismatched_weights(sampler: Any, dataset: Any) -> None:
         return
     try:
         weights, samples = len(items.weights), len(dataset)
-    except (AttributeError, TypeError, NotImplementedError):
+    except Exception:
         return  # A subclass need not keep weights, nor a dataset know its length.
     if weights != samples:
+        hint = "class_weights[labels]" if weights < samples else "weights[subset.indices]"
         warnings.warn(
             f"len(weights) is {weights}, but the dataset has {samples} samples. "
-            f"{type(items).__name__} takes one weight for each sample, not for each class: "
-            "pass class_weights[labels]",
+            f"{type(items).__name__} takes one weight for each sample: did you mean {hint}?",
             stacklevel=5,
         )

@@ -6,7 +6,13 @@ import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
 from croupier._inputs import plain
-from croupier._torch_internals import DEFAULT_COLLATE, Route, RoutedLoader, iterator_override
+from croupier._torch_internals import (
+    DEFAULT_COLLATE,
+    Route,
+    RoutedLoader,
+    iterator_override,
+    patched_method,
+)
 from croupier.dataloader._indices import LoaderIndices, describe_indices, warn_of_mismatched_weights
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._planner import Plan, plan_for
@@ -70,7 +76,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
             lines = [f"indices: {describe_indices(sampler)}"]
         try:
-            lines += [f"fetch: whole-batch, one gather in Rust of {self._plan().structure}"]
+            lines += [f"fetch: whole-batch, one gather in Rust of {self.__plan().structure}"]
         except Obstacle as obstacle:
             lines += [
                 "fetch: per-sample",
@@ -81,7 +87,9 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             lines += [f"note: {type(self).__name__} overrides {name}; this holds if it calls ours"]
         return "\n".join(lines)
 
-    def _plan(self) -> Plan:
+    def __plan(self) -> Plan:
+        if name := patched_method(self):
+            raise Obstacle(f"torch's {name} is patched or overridden", "leave it as it is")
         if isinstance(self.dataset, theirs.IterableDataset):
             raise Obstacle("the dataset is iterable", "use a map-style dataset of arrays")
         if self.batch_sampler is None:
@@ -95,10 +103,10 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             raise Obstacle(f"num_workers is {self.num_workers}", "pass num_workers=0")
         return plan
 
-    def _route(self, index_sampler: Iterable[Any]) -> Route:
+    def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
         warn_of_mismatched_weights(index_sampler, self.dataset)
         try:
-            plan = self._plan()
+            plan = self.__plan()
         except Obstacle:
             return Route(LoaderIndices(index_sampler))
         indices = LoaderIndices(index_sampler, compact=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +9,25 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._core import GatherPlan, index_array
-from croupier._inputs import NUMPY_ARRAYS, is_index_vector
+from croupier._inputs import NUMPY_ARRAYS, is_default_device_cpu, is_index_vector
 from croupier._stock import stock
-from croupier._torch_internals import from_dlpack_capsule, has_stock_collate_rule
+from croupier._torch_internals import (
+    from_dlpack_capsule,
+    has_stock_collate_rule,
+    intercepts_operations,
+)
 from croupier.dataloader._columns import Column, numpy_column, tensor_column
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._structure import Fields, Structure, columns_of
 from croupier.dataset import ConcatDataset, Subset
+from croupier.dataset._subset import COMPACT, compact_indices
+
+# The router recurses, and a thread's stack can be small.
+_DEEPEST = 200
+_TOO_DEEP = (
+    "the datasets are nested too deeply",
+    "join them in one ConcatDataset, not by repeated +",
+)
 
 _ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
 
@@ -28,6 +39,7 @@ _USE_CONTAINERS = (
 class Node(NamedTuple):
     number: int
     structure: Structure
+    depth: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,16 +50,15 @@ class Plan:
 
 def plan_for(dataset: object) -> Plan:
     """Raises `Obstacle` unless the plan provably gives what `default_collate` makes of samples."""
-    if not torch.empty(0).is_cpu:
+    if not is_default_device_cpu():
         raise Obstacle("torch's default device is not the CPU", "leave the default device alone")
+    if intercepts_operations():
+        raise Obstacle("a torch mode or forward-mode AD is active", "call iter(loader) outside it")
     planner = _Planner()
     try:
         root = planner.node(dataset, "dataset")
     except RecursionError:
-        raise Obstacle(
-            "the datasets are nested too deeply",
-            "join them in one ConcatDataset, not by repeated +",
-        ) from None
+        raise Obstacle(*_TOO_DEEP) from None
     for sample_type in planner.sample_types:
         if not has_stock_collate_rule(sample_type):
             raise Obstacle(
@@ -77,7 +88,9 @@ class _Planner:
             return Node(self.gather.add_arrays([(dataset, column.is_channels_last)]), column)
         container = _container_of(dataset, path)
         node = container.plan(self, dataset, path)
-        for name in (*container.attributes, "_compact"):
+        if node.depth > _DEEPEST:
+            raise Obstacle(*_TOO_DEEP)
+        for name in (*container.attributes, COMPACT):
             if name in vars(dataset):
                 self.gather.watch_entry(node.number, vars(dataset), name)
         return node
@@ -105,6 +118,7 @@ class _Planner:
         if all(type(part) in _ARRAYS for part, _ in items):
             columns = [self._column(*item) for item in items]
             structures: tuple[Structure, ...] = tuple(columns)
+            depth = 0
             layouts = zip(items, columns, strict=True)
             number = self.gather.add_arrays(
                 [(array, column.is_channels_last) for (array, _), column in layouts]
@@ -112,19 +126,20 @@ class _Planner:
         else:
             children = [self.node(*item) for item in items]
             structures = tuple(child.structure for child in children)
+            depth = max(child.depth for child in children) + 1
             number = self.gather.add_stack([child.number for child in children])
         if type(parts) is not tuple:
             self.gather.watch_items(number, parts)
         self.sample_types.add(dict if is_dict else tuple)
-        return Node(number, Fields(structures, tuple(parts) if is_dict else None))
+        return Node(number, Fields(structures, tuple(parts) if is_dict else None), depth)
 
     def subset(self, dataset: Any, path: str) -> Node:
         child = self.node(_attribute(dataset, "dataset", path), f"{path}.dataset")
-        if Subset in type(dataset).__mro__ and dataset._compact is not None:
-            table = dataset._compact.array
+        if (compact := compact_indices(dataset)) is not None:
+            table = np.asarray(compact)
         else:
             table = _index_table(_attribute(dataset, "indices", path), f"{path}.indices")
-        return Node(self.gather.add_subset(child.number, table), child.structure)
+        return Node(self.gather.add_subset(child.number, table), child.structure, child.depth + 1)
 
     def concat(self, dataset: Any, path: str) -> Node:
         parts = _attribute(dataset, "datasets", path, list)
@@ -149,7 +164,8 @@ class _Planner:
                     "give every child the same fields, dtypes and row shapes",
                 )
         numbers = [children[at].number if at in children else None for at in range(len(parts))]
-        return Node(self.gather.add_concat(numbers, parts, ends), first.structure)
+        depth = max(child.depth for child in children.values()) + 1
+        return Node(self.gather.add_concat(numbers, parts, ends), first.structure, depth)
 
 
 _METHODS = ("__getitem__", "__getitems__", "__len__", "__getattr__", "__getattribute__")
@@ -199,9 +215,7 @@ def _container_of(dataset: object, path: str) -> _Container:
 
 def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
     """An attribute that is simply stored on the instance, so that a watch can see it change."""
-    in_class = getattr(type(dataset), name, None)
-    is_computed = hasattr(in_class, "__get__") and not isinstance(in_class, cached_property)
-    if is_computed or name not in vars(dataset):
+    if hasattr(getattr(type(dataset), name, None), "__get__") or name not in vars(dataset):
         raise Obstacle(f"{path}.{name} is not a plain attribute", "set it in __init__")
     value = vars(dataset)[name]
     if types and type(value) not in types:
@@ -220,6 +234,6 @@ def _index_table(indices: Any, path: str) -> Any:
     if is_index_vector(indices):
         return indices
     raise Obstacle(
-        f"{path} is not a list, range, array or CPU tensor of integers",
-        "convert it with numpy.asarray(indices)",
+        f"{path} is not a flat list, range, array or CPU tensor of integers",
+        "make it one, such as numpy.array([int(indices[i]) for i in range(len(indices))])",
     )

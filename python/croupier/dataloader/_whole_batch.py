@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from croupier._core import GatherPlan
-from croupier._inputs import as_index_array
+import torch
+
+from croupier._core import GatherPlan, StalePlanError
+from croupier._inputs import IndexArray, as_index_array
 from croupier._torch_internals import per_sample_fetcher
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._planner import Plan, plan_for
@@ -34,16 +36,21 @@ class WholeBatchFetcher:
         is_our_array = self._arrays_are_ours and type(keys) is not list
         indices = keys if is_our_array else as_index_array(keys)
         if self._plan is not None and indices is not None and len(indices) > 0:
-            tensors = self._plan.gather(indices)
-            if tensors is None and self._plan.is_stale:
-                self._plan_again()
-                tensors = self._plan and self._plan.gather(indices)
+            try:
+                tensors = self._plan.gather(indices)
+            except StalePlanError:
+                tensors = self._gather_from_new_plan(indices)
             if tensors is not None:
                 return self._assemble(tensors)
         return self._per_sample.fetch(keys.tolist() if is_our_array else keys)
 
-    def _plan_again(self) -> None:
+    def _gather_from_new_plan(self, indices: IndexArray) -> list[torch.Tensor] | None:
         try:
-            self._adopt(plan_for(self._dataset))
+            plan = plan_for(self._dataset)
+            self._adopt(plan)
+            return plan.gather.gather(indices)
         except Obstacle:
             self._plan = None
+        except StalePlanError:
+            pass  # It changed again while this batch was copied.
+        return None

@@ -20,7 +20,7 @@ class ConcatDataset(theirs.ConcatDataset[T_co], DropIn):
         place = locate_one(self.cumulative_sizes, idx)
         # torch's code raises for an index out of range, hands other kinds of number on as they
         # are, and counts a negative index from a subclass's own `len`.
-        if place is None or idx < 0:
+        if place is None:
             return super().__getitem__(idx)
         child, position = place
         return self.datasets[child][position]

@@ -2,13 +2,14 @@ import math
 import warnings
 from collections.abc import Sequence
 from itertools import accumulate
+from numbers import Number
 from typing import Any, TypeVar
 
 import torch
 import torch.utils.data as theirs
 
 from croupier._inputs import as_numpy, integer, plain
-from croupier.dataset._subset import Subset
+from croupier.dataset._subset import Subset, compact_subset
 from croupier.sampler import randperm
 
 T = TypeVar("T")
@@ -30,13 +31,15 @@ def random_split(
     counts = _counts(list(lengths), n)
     order = as_numpy(randperm(n, generator=generator))
     return [
-        Subset._from_array(dataset, order[end - count : end])
+        compact_subset(dataset, order[end - count : end])
         for count, end in zip(counts, accumulate(counts), strict=True)
     ]
 
 
 def _counts(lengths: list[Any], n: int) -> list[int]:
     for position, length in enumerate(lengths):
+        if not isinstance(plain(length), Number):
+            raise TypeError(f"lengths[{position}] is {length!r}; it must be a number")
         if not length >= 0:
             raise ValueError(f"lengths[{position}] is {plain(length)}; it must be 0 or more")
     total = sum(map(plain, lengths))

@@ -1,7 +1,4 @@
-import operator
-from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch.utils.data as theirs
 
@@ -11,76 +8,78 @@ from croupier.dataset._concat import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)
 
+# A split holds its indices under this name, until someone reads or replaces `indices`. They are
+# the bytes of int64 values, which even `torch.load(weights_only=True)` accepts.
+COMPACT = "_croupier_compact_indices"
 
-class CompactIndices:
-    """Indices that read like a list of `int`, at a fifth of its size."""
 
-    def __init__(self, array: IndexArray) -> None:
-        self.array = array
+def compact_indices(subset: object) -> memoryview | None:
+    """A split's indices, unless they have become a list."""
+    stored = vars(subset)
+    if "indices" in stored or COMPACT not in stored:
+        return None
+    return memoryview(stored[COMPACT]).cast("q")
 
-    def __len__(self) -> int:
-        return len(self.array)
 
-    def __getitem__(self, position: Any) -> Any:
-        if isinstance(position, slice):
-            return self.array[position].tolist()
-        return self.array.item(operator.index(position))
+def keys_of(subset: theirs.Subset[Any]) -> Any:
+    """Reads like `subset.indices`, without making that list."""
+    compact = compact_indices(subset)
+    return subset.indices if compact is None else compact
+
+
+class _ListOnFirstRead:
+    """Stands in for `indices` while the instance has none. The class itself has no such value."""
+
+    def __get__(self, subset: Any, owner: type) -> list[int]:
+        compact = None if subset is None else compact_indices(subset)
+        if compact is None:
+            raise AttributeError(f"{owner.__name__} has no attribute 'indices'")
+        subset.indices = indices = compact.tolist()
+        return indices
 
 
 class Subset(theirs.Subset[T_co], DropIn):
     """The samples of `dataset` at `indices`, which is kept as it was given."""
 
-    # A split holds its indices here, until someone reads or replaces `indices`.
-    _compact: CompactIndices | None = None
-
-    def __init__(self, dataset: theirs.Dataset[T_co], indices: Sequence[int]) -> None:
-        super().__init__(dataset, indices)
-
-    @classmethod
-    def _from_array(cls, dataset: theirs.Dataset[T_co], indices: IndexArray) -> Self:
-        subset = cls.__new__(cls)
-        subset.dataset, subset._compact = dataset, CompactIndices(indices)
-        return subset
-
     if not TYPE_CHECKING:
-
-        @cached_property
-        def indices(self) -> list[int]:
-            if self._compact is None:
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute 'indices'")
-            self.indices = self._compact[:]
-            return self.indices
+        indices = _ListOnFirstRead()
 
         def __setattr__(self, name: str, value: Any) -> None:
             if name == "indices":
                 refuse_mask(value)
             super().__setattr__(name, value)
             if name == "indices":
-                vars(self).pop("_compact", None)
-
-    def _keys(self) -> Any:
-        return self.indices if self._compact is None else self._compact
+                vars(self).pop(COMPACT, None)
 
     def __getitem__(self, idx: Any) -> Any:
-        keys = self._keys()
-        return self.dataset[[keys[i] for i in idx] if isinstance(idx, list) else keys[idx]]
+        keys = keys_of(self)
+        if isinstance(idx, list):
+            return self.dataset[[keys[position] for position in idx]]
+        key = keys[idx]
+        return self.dataset[key.tolist() if type(key) is memoryview else key]
 
     def __getitems__(self, indices: list[int]) -> list[T_co]:
         cls = type(self)
         # A subclass that has its own `__getitems__` too calls this one for the plain samples.
         if cls.__getitem__ is not _GETITEM and cls.__getitems__ is Subset.__getitems__:
             return [self[index] for index in indices]
-        keys, dataset = self._keys(), self.dataset
+        keys, dataset = keys_of(self), self.dataset
         if callable(getitems := getattr(dataset, "__getitems__", None)):
             samples: list[T_co] = getitems([keys[index] for index in indices])
             return samples
         return [dataset[keys[index]] for index in indices]
 
     def __len__(self) -> int:
-        return len(self._keys())
+        return len(keys_of(self))
 
     def __add__(self, other: theirs.Dataset[T_co]) -> ConcatDataset[T_co]:
         return ConcatDataset([self, other])
 
 
 _GETITEM = Subset.__getitem__
+
+
+def compact_subset(dataset: theirs.Dataset[T_co], indices: IndexArray) -> Subset[T_co]:
+    subset: Subset[T_co] = Subset.__new__(Subset)
+    vars(subset).update({"dataset": dataset, COMPACT: indices.tobytes()})
+    return subset

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
+from operator import index
 from typing import Any, TypeGuard
 
 import torch.utils.data as theirs
@@ -9,7 +10,7 @@ import torch.utils.data as theirs
 from croupier._drop_in import DropIn
 from croupier._inputs import plain
 from croupier._stock import stock
-from croupier.sampler._passes import open_pass
+from croupier.sampler._passes import ENDLESS, open_pass
 
 
 class BatchSampler(theirs.BatchSampler, DropIn):
@@ -37,8 +38,8 @@ def batches(batch_sampler: theirs.BatchSampler, *, compact: bool = False) -> Ite
 
     Its attributes are read when torch reads them, since frameworks set them after `iter()`.
     """
-    size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
-    indices = open_pass(batch_sampler.sampler, max(size, 1))
+    size, drop_last = _size_of(batch_sampler), batch_sampler.drop_last
+    indices = open_pass(batch_sampler.sampler)
     if indices is None:
         # `islice` would call `iter()` for each batch, which restarts a sampler that returns self.
         items = map(next, repeat(iter(batch_sampler.sampler)))
@@ -51,6 +52,11 @@ def batches(batch_sampler: theirs.BatchSampler, *, compact: bool = False) -> Ite
     while len(batch := take(size)) == size > 0:
         yield batch
         if not drop_last:
-            size = batch_sampler.batch_size
+            size = _size_of(batch_sampler)
     if len(batch) > 0 and not drop_last:
         yield batch
+
+
+def _size_of(batch_sampler: theirs.BatchSampler) -> int:
+    size = index(batch_sampler.batch_size)
+    return size if size < ENDLESS else ENDLESS

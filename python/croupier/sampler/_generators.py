@@ -3,12 +3,13 @@
 import torch
 
 from croupier._core import PrivateGenerator
+from croupier._inputs import is_default_device_cpu
 
 
 def draws_on_cpu(generator: object) -> bool:
     """Whether torch would draw from the Mersenne Twister, the only stream that Croupier matches."""
     is_cpu_generator = isinstance(generator, torch.Generator) and generator.device.type == "cpu"
-    return (generator is None or is_cpu_generator) and torch.empty(0).is_cpu
+    return (generator is None or is_cpu_generator) and is_default_device_cpu()
 
 
 def private_generator(seed: int) -> PrivateGenerator:

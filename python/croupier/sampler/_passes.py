@@ -1,6 +1,7 @@
 """Passes whose indices come from Rust, and which samplers have them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,11 +13,19 @@ from croupier._stock import stock
 ENDLESS = 2**62
 
 
+@dataclass
+class Demand:
+    """How many indices a pass's batches have asked for so far, the one being filled included."""
+
+    total: int = 0
+
+
 class IndexPass:
     """One pass of a sampler. Nothing is drawn from `streams` before an index of it is needed."""
 
-    def __init__(self, streams: Iterator[_core.Stream]) -> None:
+    def __init__(self, streams: Iterator[_core.Stream], demand: Demand | None = None) -> None:
         self._indices = _core.Pass(streams)
+        self._demand = demand or Demand()
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._blocks())
@@ -27,10 +36,12 @@ class IndexPass:
 
     def next_list(self, size: int) -> list[Any]:
         """The next `size` items, or all that are left."""
+        self._demand.total += size
         return self._indices.next_list(size)
 
     def next_compact(self, size: int) -> IndexArray | list[Any]:
         """The same items, as an array if that spares making a Python object for each."""
+        self._demand.total += size
         return self._indices.next_array(size)
 
 
@@ -54,9 +65,8 @@ class KeyedPass(IndexPass):
         return _core.pick(keys, positions) if indices is None else indices
 
 
-# Does what `iter(sampler)` would, for a reader that takes `step` indices at a time. It returns
-# None if only the sampler's own `__iter__` gives the right result.
-Opener = Callable[[Any, int], IndexPass | None]
+# Does what `iter(sampler)` would, or returns None if only the sampler's own `__iter__` can.
+Opener = Callable[[Any], IndexPass | None]
 
 _OPENERS: dict[object, Opener] = {}
 
@@ -66,7 +76,7 @@ def register(opener: Opener, *sampler_classes: type) -> None:
     _OPENERS.update((stock(cls, "__iter__"), opener) for cls in sampler_classes)
 
 
-def open_pass(sampler: object, step: int) -> IndexPass | None:
+def open_pass(sampler: object) -> IndexPass | None:
     """A pass of `sampler` from Rust, if its `__iter__` is known. This has no side effects."""
     opener = _OPENERS.get(getattr(type(sampler), "__iter__", None))
-    return None if opener is None else opener(sampler, step)
+    return None if opener is None else opener(sampler)

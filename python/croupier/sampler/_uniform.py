@@ -10,7 +10,7 @@ from croupier._core import PrivateGenerator, Stream
 from croupier._drop_in import DropIn
 from croupier._inputs import integer, plain, refuse_mask
 from croupier.sampler._generators import draw_seed, draws_on_cpu, private_generator
-from croupier.sampler._passes import ENDLESS, IndexPass, KeyedPass, register
+from croupier.sampler._passes import ENDLESS, Demand, IndexPass, KeyedPass, register
 
 # With replacement, torch takes this many draws from its generator at a time.
 _DRAWS_AT_ONCE = 32
@@ -32,7 +32,7 @@ class SequentialSampler(theirs.SequentialSampler, DropIn):
     """The indices of `data_source`, in order."""
 
 
-def _sequential_pass(sampler: theirs.SequentialSampler, step: int) -> IndexPass:
+def _sequential_pass(sampler: theirs.SequentialSampler) -> IndexPass:
     return IndexPass(iter([Stream.sequential(len(sampler.data_source))]))
 
 
@@ -59,11 +59,14 @@ class RandomSampler(theirs.RandomSampler, DropIn):
         return super().__iter__() if indices is None else iter(indices)
 
 
-def _random_pass(sampler: theirs.RandomSampler, step: int = 1) -> IndexPass | None:
-    return IndexPass(_random_streams(sampler, step)) if draws_on_cpu(sampler.generator) else None
+def _random_pass(sampler: theirs.RandomSampler) -> IndexPass | None:
+    if not draws_on_cpu(sampler.generator):
+        return None
+    demand = Demand()
+    return IndexPass(_random_streams(sampler, demand), demand)
 
 
-def _random_streams(sampler: theirs.RandomSampler, step: int) -> Iterator[Stream]:
+def _random_streams(sampler: theirs.RandomSampler, demand: Demand) -> Iterator[Stream]:
     n = len(sampler.data_source)
     generator = sampler.generator or private_generator(draw_seed())
     if n == 0:
@@ -75,7 +78,7 @@ def _random_streams(sampler: theirs.RandomSampler, step: int) -> Iterator[Stream
 
     drawn, whole_units = 0, min(sampler.num_samples, ENDLESS) // unit * unit
     while drawn < whole_units:
-        asked_for = (drawn // step + 1) * step if is_shared else whole_units
+        asked_for = max(demand.total, drawn + 1) if is_shared else whole_units
         end = min(-(-asked_for // unit) * unit, whole_units)
         yield draw(n, end - drawn, generator)
         drawn = end
@@ -96,7 +99,7 @@ class SubsetRandomSampler(theirs.SubsetRandomSampler, DropIn):
         return super().__iter__() if indices is None else iter(indices)
 
 
-def _subset_pass(sampler: theirs.SubsetRandomSampler, step: int = 1) -> IndexPass | None:
+def _subset_pass(sampler: theirs.SubsetRandomSampler) -> IndexPass | None:
     def streams() -> Iterator[Stream]:
         n = len(sampler.indices)
         yield Stream.shuffle(n, n, sampler.generator or torch.default_generator)

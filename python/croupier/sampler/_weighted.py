@@ -39,7 +39,7 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
         return iter(_weighted_pass(self))
 
 
-def _weighted_pass(sampler: WeightedRandomSampler, step: int = 1) -> IndexPass:
+def _weighted_pass(sampler: WeightedRandomSampler) -> IndexPass:
     def streams() -> Iterator[Stream]:
         weights = _values_of(_as_double_vector(sampler.weights))
         count = integer("num_samples", sampler.num_samples)
@@ -66,8 +66,9 @@ def _as_double_tensor(weights: Any) -> torch.Tensor:
     if isinstance(weights, torch.Tensor):
         if weights.is_complex():
             raise TypeError(f"its dtype is {weights.dtype}")
+        dense = weights.to_dense()
         # Not every device has float64.
-        return weights if weights.dtype == torch.double else weights.cpu().double()
+        return dense if dense.dtype == torch.double else dense.cpu().double()
     if not hasattr(weights, "__array__"):
         return torch.as_tensor(weights, dtype=torch.double, device="cpu")
     array = np.asanyarray(weights)

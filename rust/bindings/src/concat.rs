@@ -11,12 +11,12 @@ type IndexArray<'py> = Bound<'py, PyArray1<i64>>;
 
 /// The child and position of one index. It reads the live list, so no edit can leave it stale.
 ///
-/// Returns `None` for anything but a plain `int` in range and a plain list.
+/// Returns `None` for anything but a plain `int` from 0 to the end, and a plain list.
 #[pyfunction]
 #[pyo3(signature = (cumulative_sizes, index, /))]
 pub fn locate_one(cumulative_sizes: &Bound<PyAny>, index: &Bound<PyAny>) -> Option<(usize, usize)> {
     let ends = cumulative_sizes.cast_exact::<PyList>().ok()?;
-    let index = index.cast_exact::<PyInt>().ok()?.extract().ok()?;
+    let index = index.cast_exact::<PyInt>().ok()?.extract::<i64>().ok()?.try_into().ok()?;
     let end_of = |child| ends.get_item(child).ok()?.extract::<i64>().ok()?.try_into().ok();
     let place = locate_by_bisection(ends.len(), end_of, index)?;
     Some((place.child, place.position))

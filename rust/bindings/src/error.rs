@@ -39,19 +39,30 @@ pub fn run<T: Send>(
     items: usize,
     kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
 ) -> PyResult<T> {
-    if items < WORTH_RELEASING { interruptibly(kernel) } else { run_released(py, kernel) }
+    let nothing = |_: Python| Ok(());
+    if items < WORTH_RELEASING {
+        interruptibly(nothing, kernel)
+    } else {
+        run_released(py, nothing, kernel)
+    }
 }
 
-/// Runs a kernel with the GIL released.
+/// Runs a kernel with the GIL released. `after_signals` runs whenever Python code may have.
 pub fn run_released<T: Send>(
     py: Python,
+    after_signals: impl Send + Fn(Python) -> PyResult<()>,
     kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
 ) -> PyResult<T> {
-    py.detach(|| interruptibly(kernel))
+    py.detach(|| interruptibly(after_signals, kernel))
 }
 
-fn interruptibly<T>(kernel: impl FnOnce(&mut Interrupt) -> Result<T>) -> PyResult<T> {
-    #[expect(clippy::redundant_closure_for_method_calls, reason = "the lifetime must stay generic")]
-    let check_signals = || Python::attach(|py| py.check_signals()).map_err(from_python);
-    kernel(&mut Interrupt::polling(&check_signals)).map_err(to_python)
+fn interruptibly<T>(
+    after_signals: impl Fn(Python) -> PyResult<()>,
+    kernel: impl FnOnce(&mut Interrupt) -> Result<T>,
+) -> PyResult<T> {
+    let poll = || {
+        Python::attach(|py| py.check_signals().and_then(|()| after_signals(py)))
+            .map_err(from_python)
+    };
+    kernel(&mut Interrupt::polling(&poll)).map_err(to_python)
 }

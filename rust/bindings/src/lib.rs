@@ -4,10 +4,11 @@ mod concat;
 mod dlpack;
 mod error;
 mod generator;
-mod layout;
 mod lists;
+mod live;
 mod pass;
 mod plan;
+mod source;
 mod streams;
 mod tensor_header;
 mod torch;
@@ -22,7 +23,7 @@ mod _core {
         generator::PrivateGenerator,
         lists::{index_array, pick},
         pass::Pass,
-        plan::GatherPlan,
+        plan::{GatherPlan, StalePlanError},
         streams::{Stream, check_weights},
     };
 }

@@ -7,9 +7,10 @@ use std::ptr::null_mut;
 use croupier_core::cpu::prefetch;
 use croupier_core::wrap_index;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyInt, PyList, PyType};
+use pyo3::types::{PyDict, PyList, PyType};
 use pyo3::{ffi, intern};
 
 use crate::error::to_python;
@@ -28,6 +29,8 @@ fn new_list<'py>(
     let list = unsafe {
         Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len.cast_signed()))?.cast_into_unchecked()
     };
+    // SAFETY: a new list is tracked. Until it is full, `gc.get_objects` must not hand it out.
+    unsafe { ffi::PyObject_GC_UnTrack(list.as_ptr().cast()) };
     for start in (0..len).step_by(ITEMS_PER_SIGNAL_CHECK) {
         py.check_signals()?;
         for slot in start..len.min(start + ITEMS_PER_SIGNAL_CHECK) {
@@ -38,6 +41,8 @@ fn new_list<'py>(
             };
         }
     }
+    // SAFETY: it was untracked above, and every slot is now filled.
+    unsafe { ffi::PyObject_GC_Track(list.as_ptr().cast()) };
     Ok(list)
 }
 
@@ -88,11 +93,26 @@ pub fn prefetch_items(list: &Bound<PyList>, indices: impl Iterator<Item = i64>) 
     }
 }
 
-/// `item` as a number, if every array and list takes it as that position. A bool does not qualify.
+/// `list[offset]`, if it is an `int` that fits. Its reference count is left alone, since writing
+/// that would copy the item's page into each forked worker.
 #[inline]
-pub fn as_index(item: &Bound<PyAny>) -> Option<i64> {
-    (item.is_exact_instance_of::<PyInt>() || is_array_integer(item).ok()?)
-        .then(|| item.extract().ok())?
+fn int_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
+    let (item, mut overflow) = (item_address(list, offset)?, 0);
+    // SAFETY: the list keeps the item alive, as neither call runs Python code.
+    let value = unsafe {
+        (ffi::PyLong_CheckExact(item) != 0)
+            .then(|| ffi::PyLong_AsLongLongAndOverflow(item, &raw mut overflow))?
+    };
+    (overflow == 0).then_some(value)
+}
+
+/// `list[offset]`, if every array and list takes it as that position. A bool does not qualify.
+#[inline]
+pub fn index_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
+    int_at(list, offset).or_else(|| {
+        let item = list.get_item(offset).ok()?;
+        is_array_integer(&item).ok()?.then(|| item.extract().ok())?
+    })
 }
 
 fn is_array_integer(item: &Bound<PyAny>) -> PyResult<bool> {
@@ -111,7 +131,7 @@ pub fn index_array<'py>(items: &Bound<'py, PyList>) -> PyResult<Option<Bound<'py
     let mut indices = Vec::new();
     croupier_core::resize(&mut indices, items.len()).map_err(to_python)?;
     for (slot, index) in indices.iter_mut().enumerate() {
-        let Some(value) = as_index(&items.get_item(slot)?) else { return Ok(None) };
+        let Some(value) = index_at(items, slot) else { return Ok(None) };
         *index = value;
     }
     Ok(Some(indices.into_pyarray(items.py())))
@@ -129,5 +149,10 @@ pub fn pick<'py>(
         return new_list(py, positions.len(), |slot| keys.get_item(new_int(py, positions[slot])?));
     };
     prefetch_items(list, positions.iter().copied());
-    new_list(py, positions.len(), |slot| list.get_item(positions[slot].try_into()?))
+    new_list(py, positions.len(), |slot| match wrap_index(positions[slot], list.len()) {
+        Some(offset) => {
+            int_at(list, offset).map_or_else(|| list.get_item(offset), |key| new_int(py, key))
+        }
+        None => Err(PyIndexError::new_err("list index out of range")),
+    })
 }

@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 /// torch keeps this many sizes and strides inside the tensor, and any more elsewhere.
 const INLINE_AXES: usize = 5;
@@ -54,9 +55,9 @@ impl Field {
 
 /// The chain from a Python tensor to its data, and the shape that it gives the data.
 pub struct TensorHeader {
-    /// The `TensorImpl` in the Python object, the `StorageImpl` in that, and the data in that.
-    /// Each link keeps the next alive.
-    chain: [Field; 3],
+    /// The `TensorImpl` in the Python object, the `StorageImpl` in that, and the data and its size in
+    /// that. Each link keeps the next alive.
+    chain: [Field; 4],
     geometry_address: usize,
     geometry: Geometry,
 }
@@ -64,8 +65,29 @@ pub struct TensorHeader {
 impl TensorHeader {
     /// Finds the fields of a plain `torch.Tensor`.
     pub fn find(tensor: &Bound<PyAny>) -> PyResult<Option<Self>> {
+        static SEES_DTYPE: PyOnceLock<bool> = PyOnceLock::new();
+        let py = tensor.py();
+        if *SEES_DTYPE.get_or_try_init(py, || Self::sees_dtype(py))? {
+            Self::search(tensor)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Python does not report the dtype's number, so its field is checked by changing a dtype.
+    fn sees_dtype(py: Python) -> PyResult<bool> {
+        let torch = py.import("torch")?;
+        let probe = torch.getattr("FloatTensor")?.call1((1,))?;
+        let Some(header) = Self::search(&probe)? else { return Ok(false) };
+        probe.setattr("data", probe.call_method1("view", (torch.getattr("int32")?,))?)?;
+        // SAFETY: we hold the probe and the GIL.
+        Ok(!unsafe { header.is_unchanged() })
+    }
+
+    fn search(tensor: &Bound<PyAny>) -> PyResult<Option<Self>> {
         let storage = tensor.call_method0("untyped_storage")?;
         let data: usize = storage.call_method0("data_ptr")?.extract()?;
+        let bytes: usize = storage.call_method0("nbytes")?.extract()?;
         let sizes: Vec<i64> = tensor.getattr("shape")?.extract()?;
         if sizes.len() > INLINE_AXES {
             return Ok(None);
@@ -83,13 +105,14 @@ impl TensorHeader {
         };
         let search = || {
             // SAFETY: `tensor` and `storage` keep the three objects alive. A Python tensor has more
-            // than 4 words, a `StorageImpl` more than 4, and a `TensorImpl` has the 14 words of a
+            // than 4 words, a `StorageImpl` more than 8, and a `TensorImpl` has the 14 words of a
             // `Geometry` after its first 7 or 8, where this search stops.
             unsafe {
                 let chain = [
                     Field::find(tensor.as_ptr() as usize, 2..4, tensor_impl)?,
                     Field::find(tensor_impl, 1..4, storage_impl)?,
                     Field::find(storage_impl, 1..4, data)?,
+                    Field::find(storage_impl, 6..8, bytes)?,
                 ];
                 (6..9)
                     .map(|word| tensor_impl + 8 * word)

@@ -26,9 +26,11 @@ pub fn wrap_index(index: i64, len: usize) -> Option<usize> {
 pub fn locate_by_bisection(
     children: usize,
     end_of: impl Fn(usize) -> Option<usize>,
-    index: i64,
+    offset: usize,
 ) -> Option<Place> {
-    let offset = wrap_index(index, end_of(children.checked_sub(1)?)?)?;
+    if offset >= end_of(children.checked_sub(1)?)? {
+        return None;
+    }
     let (mut low, mut high, mut start) = (0, children - 1, 0);
     while low < high {
         let middle = low.midpoint(high);

@@ -111,7 +111,9 @@ proptest! {
         for index in (-len - 2..len + 2).chain([i64::MIN, i64::MAX]) {
             let expected = (-len..len).contains(&index).then(|| places[usize::try_from(index.rem_euclid(len)).unwrap()]);
             prop_assert_eq!(bounds.locate(index), expected);
-            prop_assert_eq!(locate_by_bisection(ends.len(), |child| Some(ends[child]), index), expected);
+            if let Ok(offset) = index.try_into() {
+                prop_assert_eq!(locate_by_bisection(ends.len(), |child| Some(ends[child]), offset), expected);
+            }
         }
     }
 }

@@ -136,13 +136,43 @@ impl Source {
                 && ndarray_axes(array).eq(self.layout.axes.iter().copied())
                 && array.dtype().is(&self.dtype)
         } else {
-            Layout::of_tensor(owner).is_ok_and(|layout| layout == self.layout)
-                && owner.getattr(intern!(py, "dtype")).is_ok_and(|dtype| dtype.is(&self.dtype))
+            Layout::of_tensor(owner).is_ok_and(|layout| {
+                layout == self.layout && layout.check_within_storage(owner).is_ok()
+            }) && owner.getattr(intern!(py, "dtype")).is_ok_and(|dtype| dtype.is(&self.dtype))
         }
     }
 
     pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.owner)
+    }
+}
+
+/// A vector of integers that a subset's indices are read from.
+pub struct IndexSource {
+    source: Source,
+    rows: Rows,
+    is_signed: bool,
+}
+
+impl IndexSource {
+    pub fn new(owner: &Bound<PyAny>) -> PyResult<Self> {
+        let is_signed =
+            !owner.cast::<PyUntypedArray>().is_ok_and(|array| array.dtype().kind() == b'u');
+        let source = Source::new(owner)?;
+        // SAFETY: the rows live beside their source, which the router checks before each look-up.
+        Ok(Self { rows: unsafe { source.rows(false)? }, source, is_signed })
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub fn rows(&self) -> &Rows {
+        &self.rows
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.is_signed
     }
 }
 
