@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: test demo bench lint build
+.PHONY: test demo bench gpu lint build
 
 test: lint build
 	cargo test
@@ -17,6 +17,12 @@ demo: build
 
 bench: build
 	$(BIN)/python benches/compare.py $(ONLY)
+
+# Needs no Rust and no build: only $(PYTHON) with the wheel and pytest.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
+	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . tests/test_gpu.py
+	$(PYTHON) benches/compare.py gpu
 
 lint: $(VENV)/dev.installed
 	cargo fmt --all --check

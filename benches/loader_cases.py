@@ -55,6 +55,15 @@ def table() -> list[Result]:
     )
 
 
+def table_with_workers() -> list[Result]:
+    dataset = torch_data.TensorDataset(*table_columns())
+    return loaders(
+        "Loader, that table, `num_workers=2`",
+        120,
+        lambda data: data.DataLoader(dataset, BATCH, shuffle=True, num_workers=2),
+    )
+
+
 def split_of_concat() -> list[Result]:
     x, y = table_columns()
     parts = [
@@ -78,4 +87,4 @@ def images() -> list[Result]:
     )
 
 
-CASES = [table, split_of_concat, images]
+CASES = [table, table_with_workers, split_of_concat, images]

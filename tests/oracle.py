@@ -3,8 +3,11 @@
 import subprocess
 import sys
 import textwrap
+from collections import UserList, deque
+from collections.abc import Mapping
 
 import croupier
+import numpy as np
 import torch
 import torch.utils.data
 
@@ -18,10 +21,12 @@ def assert_same(ours, theirs):
         if theirs.numel() > 0:
             assert ours.stride() == theirs.stride()
             assert torch.equal(_bytes(ours), _bytes(theirs))
-    elif isinstance(theirs, dict):
+    elif isinstance(theirs, np.ndarray):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    elif isinstance(theirs, Mapping):
         assert list(ours) == list(theirs)
         assert_same(list(ours.values()), list(theirs.values()))
-    elif isinstance(theirs, list | tuple):
+    elif isinstance(theirs, list | tuple | deque | UserList):
         assert len(ours) == len(theirs)
         for our_item, their_item in zip(ours, theirs, strict=True):
             assert_same(our_item, their_item)
@@ -30,7 +35,9 @@ def assert_same(ours, theirs):
 
 
 def _bytes(tensor):
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(
+        tensor.detach().reshape(-1)
+    )
     return flat.view(torch.uint8)
 
 

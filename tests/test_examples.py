@@ -1,7 +1,8 @@
 """The examples, and the code in the README and the docs, run."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,13 @@ PAGES = [
 ]
 
 
-def run_example(name, capsys):
-    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
-    return capsys.readouterr().out
+def run_example(name):
+    command = [sys.executable, str(ROOT / "examples" / name)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def test_digits(capsys):
-    printed = run_example("digits.py", capsys)
+def test_digits():
+    printed = run_example("digits.py")
     assert "losses are identical" in printed
     assert float(re.search(r"croupier +([\d.]+)%", printed)[1]) > 95
 
@@ -35,3 +36,9 @@ def test_code_in_the_docs(page, capsys, tmp_path, monkeypatch):
     ):
         exec(compile(code, str(page), "exec"), names)
         assert capsys.readouterr().out == shown
+
+
+def test_segmentation():
+    printed = run_example("segmentation.py")
+    assert re.findall(r"images \((\d+), 3, 64, 64\)", printed) == ["4", "3", "4"]
+    assert "11 of 12 samples loaded; unreadable: 5" in printed

@@ -120,7 +120,6 @@ def test_loader_options():
     assert_per_sample("collate_fn", X, collate_fn=len, shuffle=True)
     assert_per_sample("batch_size is None", X, batch_size=None, shuffle=True)
     assert_per_sample("iterable", Counting())
-    assert_per_sample("num_workers is 2", X, num_workers=2, shuffle=True)
 
 
 @pytest.mark.parametrize("kind", [torch.Tensor, np.ndarray, np.float32, tuple, dict])
@@ -160,7 +159,7 @@ def test_explain_describes_the_fast_path_and_draws_nothing():
     loader = croupier.DataLoader(theirs.StackDataset(x=X, y=np.arange(6)), 4, shuffle=True)
     assert loader.explain() == (
         "indices: RandomSampler, from a Rust stream, in batches of 4\n"
-        "fetch: whole-batch, one gather in Rust of {'x': float32[2] tensor, 'y': int64[] array}"
+        "fetch: whole-batch, one gather of {'x': float32[2] tensor, 'y': int64[] array}"
     )
     assert torch.equal(torch.get_rng_state(), before)
     assert "Python code" in croupier.DataLoader(X, sampler=[0]).explain()

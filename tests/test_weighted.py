@@ -114,11 +114,6 @@ def test_weights_as_people_hold_them(form):
     assert list(sampler) == draw(values, 40)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_weights_on_a_gpu():
-    assert draw(torch.tensor([3.0, 0, 1], device="cuda"), 40) == draw([3, 0, 1], 40)
-
-
 def test_edits_take_effect_at_the_next_pass():
     weights = np.zeros(4)
     sampler = WeightedRandomSampler(weights, 5)

@@ -31,13 +31,9 @@ SAMPLERS = [
 @pytest.fixture
 def no_fallback(monkeypatch):
     """Fails a test if Croupier's loader fetches any batch sample by sample."""
-
-    class Refusing:
-        def fetch(self, keys):
-            pytest.fail(f"{keys} went the per-sample way")
-
     monkeypatch.setattr(
-        "croupier.dataloader._whole_batch.per_sample_fetcher", lambda *_: Refusing()
+        "croupier.dataloader._per_sample.PerSampleFetcher.fetch",
+        lambda self, keys: pytest.fail(f"{keys} went the per-sample way"),
     )
 
 

@@ -17,6 +17,7 @@ from torch.utils.data import (
 )
 
 from croupier._drop_in import forward_to
+from croupier.collate import PadCollate, SkipNone
 from croupier.dataloader import DataLoader, default_collate, default_convert, get_worker_info
 from croupier.dataset import (
     ChainDataset,
@@ -51,9 +52,11 @@ __all__ = [
     "IterDataPipe",
     "IterableDataset",
     "MapDataPipe",
+    "PadCollate",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "SkipNone",
     "StackDataset",
     "Subset",
     "SubsetRandomSampler",

@@ -3,14 +3,22 @@
 The one exception is `_cdata`, which `tensor_header.rs` reads and explains.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+import contextlib
+import math
+import multiprocessing.process
+import os
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
+from torch._utils import ExceptionWrapper
 from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import collate, fetch
 from torch.utils.data.dataloader import (
     _BaseDataLoaderIter,
@@ -22,29 +30,57 @@ from croupier._stock import stock
 
 T_co = TypeVar("T_co", covariant=True)
 
-# The public `from_dlpack` wraps this in Python code that takes as long again.
-from_dlpack_capsule = torch._C._from_dlpack
+
+# Collate rules
 
 DEFAULT_COLLATE = stock(collate, "default_collate")
-_COLLATE_TENSORS = stock(collate, "collate_tensor_fn")
-_COLLATE_NUMPY = (
-    stock(collate, "collate_numpy_array_fn"),
-    stock(collate, "collate_numpy_scalar_fn"),
-)
+
+
+class STOCK_RULES:  # noqa: N801  (a group of constants)
+    tensors = stock(collate, "collate_tensor_fn")
+    arrays = stock(collate, "collate_numpy_array_fn")
+    numpy_scalars = stock(collate, "collate_numpy_scalar_fn")
+    ints = stock(collate, "collate_int_fn")
+    floats = stock(collate, "collate_float_fn")
+
+
+def collate_rule(sample_type: type) -> Callable[..., Any] | None:
+    """The entry of `default_collate_fn_map` that torch would use."""
+    rules = collate.default_collate_fn_map
+    if sample_type in rules:
+        return rules[sample_type]
+    for kind, rule in rules.items():
+        if issubclass(sample_type, kind):
+            return rule
+    return None
+
+
+def apply_collate_rule(rule: Callable[..., Any], samples: Any) -> Any:
+    return rule(samples, collate_fn_map=collate.default_collate_fn_map)
 
 
 def has_stock_collate_rule(sample_type: type) -> bool:
     """Whether `default_collate_fn_map` still treats this array or container as torch ships it."""
-    rules = collate.default_collate_fn_map
-    rule = rules.get(sample_type) or next(
-        (rule for kind, rule in rules.items() if issubclass(sample_type, kind)), None
-    )
+    rule = collate_rule(sample_type)
+    if sample_type is torch.Tensor:
+        return rule is STOCK_RULES.tensors
     if sample_type in (tuple, dict):
         return rule is None
-    if sample_type is torch.Tensor:
-        return rule is _COLLATE_TENSORS
     # The rule for arrays turns them into tensors, and hands those to their rule.
-    return rule in _COLLATE_NUMPY and has_stock_collate_rule(torch.Tensor)
+    is_stock = rule is STOCK_RULES.arrays or rule is STOCK_RULES.numpy_scalars
+    return is_stock and has_stock_collate_rule(torch.Tensor)
+
+
+# Tensors
+
+# The public `from_dlpack` wraps this in Python code that takes as long again.
+from_dlpack_capsule = torch._C._from_dlpack
+
+
+def shared_empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """A tensor that is born in shared memory. `share_memory_` would copy one there."""
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
 def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
@@ -61,7 +97,7 @@ def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
 
 def intercepts_operations() -> bool:
     """Whether something is active that would see, or change, each sample's operations."""
-    modes = torch.overrides._get_current_function_mode_stack()
+    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
     return (
         any(type(mode) is not DeviceContext for mode in modes)
         or torch._C._len_torch_dispatch_stack() > 0
@@ -69,13 +105,47 @@ def intercepts_operations() -> bool:
     )
 
 
+# Workers
+
+
+def set_worker_dataset(dataset: object) -> None:
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+
+
+def sendable_failure(unsendable: object) -> ExceptionWrapper:
+    """What a worker sends for a result that would not pickle. Call it while handling that error."""
+    if not isinstance(unsendable, ExceptionWrapper):
+        return ExceptionWrapper(where="while a DataLoader worker pickled a batch")
+    # An exception class that was defined inside a function gives way to its nearest built-in base.
+    bases = getattr(unsendable.exc_type, "__mro__", ())
+    unsendable.exc_type = next(base for base in bases if base.__module__ == "builtins")
+    return unsendable
+
+
+# Iterators
+
+
+class Remarked(NamedTuple):
+    """A batch with something to say about it. As a tuple, it gets pinned like any other."""
+
+    batch: Any
+    is_skipped: bool
+    warnings: list[str]
+    error: Exception | None = None
+    # Some exceptions lose their notes in pickling.
+    notes: Sequence[str] = ()
+
+
 class Fetcher(Protocol):
     def fetch(self, keys: Any, /) -> Any:
         """The batch for one item of the index sampler."""
 
 
-def per_sample_fetcher(dataset: Any, collate_fn: Callable[[Any], Any]) -> Fetcher:
-    return fetch._MapDatasetFetcher(dataset, True, collate_fn, False)
+class Channel(Protocol):
+    is_torn: bool
+
+    def release_sender(self) -> None: ...
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -83,32 +153,143 @@ class Route:
     """What stands in for parts of torch's loader during a pass."""
 
     indices: Iterable[Any]
+    # Public attributes of the loader, with the values that torch's iterator should see.
+    options: dict[str, Any]
     fetcher: Fetcher | None = None
+    # Set if, and only if, worker processes are to start.
+    channel: Channel | None = None
+    hear: Callable[[Remarked], None] = field(kw_only=True)
 
 
 class _RoutedView:
     """The loader as torch's iterators see it. The user's loader keeps its own attributes."""
 
-    def __init__(self, loader: DataLoader[Any], route: Route) -> None:
-        self._loader = loader
-        self._index_sampler = route.indices
+    def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
+        vars(self).update(route.options, _loader=loader, _index_sampler=route.indices, **options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
 
-class _WholeBatchIterator(_SingleProcessDataLoaderIter):
-    def __init__(self, view: Any, fetcher: Any) -> None:
+class _RoutedIterator(_BaseDataLoaderIter):
+    is_reusable = True
+
+    def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
+        self._hear = route.hear
+        view: Any = _RoutedView(loader, route, **options)
         super().__init__(view)
-        self._dataset_fetcher = fetcher
+
+    def _next_data(self) -> Any:
+        return self._settle(super()._next_data())
+
+    def _settle(self, batch: Any) -> Any:
+        while type(batch) is Remarked:
+            self._hear(batch)
+            batch = super()._next_data() if batch.is_skipped else batch.batch
+        return batch
+
+
+class _InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
+    def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
+        super().__init__(loader, route, **options)
+        if route.fetcher is not None:
+            self._dataset_fetcher = route.fetcher
+        self._fetch = self._dataset_fetcher.fetch
+        self._is_plain = not (self._pin_memory or isinstance(loader.dataset, IterableDataset))
 
     def __next__(self) -> Any:
-        # torch's version opens a profiler range, which costs more than the whole batch.
-        if profiler._is_profiler_enabled or self._pin_memory:
+        # torch's version opens a profiler range, which costs more than a whole batch.
+        if not self._is_plain or profiler._is_profiler_enabled:
             return super().__next__()
-        batch = self._dataset_fetcher.fetch(next(self._sampler_iter))
+        batch = self._fetch(next(self._sampler_iter))
+        if type(batch) is Remarked:
+            batch = self._settle(batch)
         self._num_yielded += 1
         return batch
+
+
+class _WorkerlessIterator(_InProcessIterator):
+    """Fetches in this process, but uses the sampler and the generators as workers would."""
+
+    def __init__(self, loader: DataLoader[Any], route: Route) -> None:
+        super().__init__(loader, route, num_workers=0, timeout=0)
+        self._depth = max(loader.prefetch_factor or 0, 1) * loader.num_workers
+        self._reset(loader, first_iter=True)
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        super()._reset(loader, first_iter)
+        self._sampler_iter = _drawn_ahead(self._sampler_iter, self._depth)
+        next(self._sampler_iter)
+
+    def _shutdown_workers(self) -> None:
+        """Programs call this on a persistent loader's iterator."""
+
+
+def _drawn_ahead(batches: Iterator[Any], depth: int) -> Iterator[Any]:
+    """Draws `depth` batches and yields None. Then yields each batch, having drawn one more."""
+    drawn: deque[Any] = deque([None])
+    with contextlib.suppress(StopIteration):
+        while True:
+            batch = next(batches)
+            # A sampler may refill one list again and again.
+            drawn.append(batch.copy() if type(batch) is list else batch)
+            if len(drawn) > depth:
+                yield drawn.popleft()
+    yield from drawn
+
+
+class _WorkerIterator(_RoutedIterator, _MultiProcessingDataLoaderIter):
+    def __init__(self, loader: DataLoader[Any], route: Route, channel: Channel) -> None:
+        self._channel, self._owner = channel, os.getpid()
+        kept = _KEPT_UNTIL_SHUTDOWN.setdefault(id(self), [channel])
+        self._shutdown = True  # Until torch has made what it would shut down.
+        try:
+            super().__init__(loader, route)
+        finally:
+            channel.release_sender()
+        self._dataset = loader.dataset
+        kept += self._index_queues
+        _WORKER_ITERATORS.add(self)
+
+    @property
+    def is_reusable(self) -> bool:  # type: ignore[override]
+        return self._owner == os.getpid() and not self._channel.is_torn
+
+    def _next_data(self) -> Any:
+        if self._owner != os.getpid():
+            raise RuntimeError(
+                "this iterator's workers belong to the parent process; call iter() again"
+            )
+        try:
+            return super()._next_data()
+        except Exception as error:
+            # The frame that raised a worker's error holds it: a cycle that would keep the workers.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def _shutdown_workers(self) -> None:
+        # A forked copy shares the event that tells the parent's workers to stop.
+        if self._owner == os.getpid():
+            super()._shutdown_workers()
+        if self._shutdown or self._owner != os.getpid():
+            self._channel.close()
+            _KEPT_UNTIL_SHUTDOWN.pop(id(self), None)
+
+
+# When an iterator dies in a cycle, the collector would close its pipes before it can use them to
+# stop its workers.
+_KEPT_UNTIL_SHUTDOWN: dict[int, list[Any]] = {}
+_WORKER_ITERATORS: weakref.WeakSet[_WorkerIterator] = weakref.WeakSet()
+
+
+def _disown_workers() -> None:
+    """Else a child of `os.fork` would kill the parent's workers when it exits."""
+    for iterator in _WORKER_ITERATORS:
+        vars(multiprocessing.process)["_children"].difference_update(iterator._workers)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_workers)
 
 
 class RoutedLoader(DataLoader[T_co]):
@@ -117,17 +298,22 @@ class RoutedLoader(DataLoader[T_co]):
     def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
         raise NotImplementedError
 
+    def __iter__(self) -> _BaseDataLoaderIter:
+        if not getattr(self._iterator, "is_reusable", True):
+            self._iterator = None
+        return super().__iter__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_iterator": None}
+
     def _get_iterator(self) -> _BaseDataLoaderIter:
         if patched_method(self) is not None:
             return super()._get_iterator()
         route = self._croupier_route(self._index_sampler)
-        view: Any = _RoutedView(self, route)
-        if self.num_workers > 0:
+        if route.channel is not None:
             self.check_worker_number_rationality()
-            return _MultiProcessingDataLoaderIter(view)
-        if route.fetcher is None:
-            return _SingleProcessDataLoaderIter(view)
-        return _WholeBatchIterator(view, route.fetcher)
+            return _WorkerIterator(self, route, route.channel)
+        return (_WorkerlessIterator if self.num_workers > 0 else _InProcessIterator)(self, route)
 
 
 # What our iterators stand in for. Profilers and the like hook in by patching these.
@@ -153,6 +339,7 @@ def patched_method(loader: RoutedLoader[Any]) -> str | None:
 def iterator_override(loader: RoutedLoader[Any]) -> str | None:
     """The name of a method by which the loader's class makes its own iterator, if it has one."""
     for name in ("__iter__", "_get_iterator"):
-        if getattr(type(loader), name) is not getattr(RoutedLoader, name):
+        owner = next(cls for cls in type(loader).__mro__ if name in vars(cls))
+        if owner.__module__.partition(".")[0] != "croupier":
             return name
     return None

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 import torch.utils.data
-from torch.utils.data import default_collate, default_convert, get_worker_info
+from torch.utils.data import default_convert, get_worker_info
 
 from croupier._drop_in import forward_to
+from croupier.collate import default_collate
 from croupier.dataloader._loader import DataLoader
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]

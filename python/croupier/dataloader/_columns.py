@@ -1,5 +1,6 @@
 """What torch's collate makes of the rows of one array."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,17 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from croupier._arrays import TORCH_DTYPES, is_dense, stacks_channels_last
+from croupier._memory import Allocator
 from croupier._torch_internals import is_ordinary_tensor
 from croupier.dataloader._obstacle import Obstacle
-
-_TORCH_DTYPES = {
-    np.dtype(name): getattr(torch, name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "float32", "float64", "complex64", "complex128"),
-    )
-}
-
 
 # Any other dtype crosses as unsigned integers of its size.
 _DLPACK_UNSIGNED = 1
@@ -31,6 +25,9 @@ _DLPACK_CODES = {
 }
 
 
+_SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
 @dataclass(frozen=True)
 class Column:
     """One tensor of a batch."""
@@ -40,74 +37,89 @@ class Column:
     is_numpy: bool
     # torch keeps this memory format of its samples, and makes any other contiguous.
     is_channels_last: bool
+    # Set unless the rows are in the CPU's memory. Rust then only says which rows to take.
+    device: torch.device | None = None
 
     def __str__(self) -> str:
         layout = "channels-last " if self.is_channels_last else ""
         dtype = str(self.dtype).removeprefix("torch.")
-        return f"{layout}{dtype}{list(self.row_shape)} {'array' if self.is_numpy else 'tensor'}"
+        kind = "array" if self.is_numpy else "tensor"
+        place = "" if self.device is None else f" on {self.device}"
+        return f"{layout}{dtype}{list(self.row_shape)} {kind}{place}"
 
     @property
-    def gathered_as(self) -> tuple[tuple[int, ...], int, int]:
-        """The shape of a row in the order that the gather writes, and its DLPack code and bits."""
+    def _gathered_shape(self) -> tuple[int, ...]:
         shape = self.row_shape
-        if self.is_channels_last:
-            shape = (shape[0], *shape[2:], shape[1])
-        return shape, _DLPACK_CODES.get(self.dtype, _DLPACK_UNSIGNED), self.dtype.itemsize * 8
+        return (shape[0], *shape[2:], shape[1]) if self.is_channels_last else shape
+
+    @property
+    def gathered_as(self) -> tuple[tuple[int, ...], int, int] | None:
+        """The shape of a row in the order that the gather writes, and its DLPack code and bits."""
+        code = _DLPACK_CODES.get(self.dtype, _DLPACK_UNSIGNED)
+        return None if self.device else (self._gathered_shape, code, self.dtype.itemsize * 8)
 
     @property
     def is_gathered_as_it_is(self) -> bool:
-        return self.dtype in _DLPACK_CODES and not self.is_channels_last
+        return self.dtype in _DLPACK_CODES and not self.is_channels_last and self.device is None
 
-    def present(self, gathered: torch.Tensor) -> torch.Tensor:
-        """The gathered tensor, with the dtype, shape and strides of torch's."""
-        if gathered.dtype != self.dtype:
-            gathered = gathered.view(self.dtype)
+    def allocate(self, rows: int, allocate: Allocator) -> torch.Tensor | None:
+        return None if self.device else allocate((rows, *self._gathered_shape), self.dtype)
+
+    def present(self, gathered: Any, arrays: Sequence[Any]) -> torch.Tensor:
+        """What the gather gave, with the dtype, shape and strides of torch's batch."""
+        batch: torch.Tensor = self._select(gathered, arrays) if self.device else gathered
+        if batch.dtype != self.dtype:
+            batch = batch.view(self.dtype)
         if self.is_channels_last:
-            gathered = gathered.flatten(0, 1).movedim(-1, 1).view(len(gathered), *self.row_shape)
-        return gathered
+            batch = batch.flatten(0, 1).movedim(-1, 1).view(len(batch), *self.row_shape)
+        return batch
+
+    def _select(self, picks: NDArray[np.int64], arrays: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Gathers on the device. Each pick is the number of an array, and a row of it."""
+        numbers, rows = picks.T
+        if (numbers != numbers[0]).any():
+            # Selecting from each child of a concatenation would take more kernels than this one.
+            stacked = torch.stack([arrays[number][row] for number, row in picks.tolist()])
+            return stacked.movedim(2, -1) if self.is_channels_last else stacked
+        source = arrays[int(numbers[0])]
+        if not (self.dtype.is_complex or self.dtype in _SIGNED_OF_SIZE.values()):
+            source = source.view(_SIGNED_OF_SIZE[self.dtype.itemsize])  # Every device has these.
+        if self.is_channels_last:
+            source = source.movedim(2, -1)
+        index = torch.from_numpy(rows.copy()).to(self.device, non_blocking=True)
+        return source.index_select(0, index).contiguous()
 
 
-def tensor_column(tensor: torch.Tensor, path: str) -> Column:
-    if not tensor.is_cpu:
-        raise Obstacle(f"{path} is on the device {tensor.device}", "keep it on the CPU")
+def is_in_host_memory(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu
+
+
+def tensor_column(tensor: torch.Tensor, path: str, *, as_workers: bool) -> Column:
     if tensor.requires_grad:
         raise Obstacle(f"{path} requires grad", "pass tensor.detach(), unless you train it")
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+    if not is_dense(tensor):
         raise Obstacle(f"{path} is sparse, nested or quantized", "convert it to a dense tensor")
     if not is_ordinary_tensor(tensor):
         raise Obstacle(f"{path} is named, wrapped or a lazy view", "pass a plain copy of it")
+    device = None if is_in_host_memory(tensor) else tensor.device
+    if device is not None and device.type not in ("cpu", "cuda", "mps", "xpu", "meta"):
+        raise Obstacle(f"{path} is on the device {device}", "keep it on the CPU or a GPU")
     _require_rows(tensor, path)
-    return Column(tensor.dtype, tuple(tensor.shape[1:]), False, _stacks_channels_last(tensor))
+    is_channels_last = not as_workers and stacks_channels_last(tensor, skip=1)
+    return Column(tensor.dtype, tuple(tensor.shape[1:]), False, is_channels_last, device)
 
 
-def numpy_column(array: NDArray[Any], path: str) -> Column:
-    if array.dtype not in _TORCH_DTYPES:
+def numpy_column(array: NDArray[Any], path: str, *, as_workers: bool) -> Column:
+    if array.dtype not in TORCH_DTYPES:
         raise Obstacle(
             f"{path} has dtype {array.dtype}, which no tensor has",
             "convert it with astype() to a numeric dtype in native byte order",
         )
     _require_rows(array, path)
-    return Column(_TORCH_DTYPES[array.dtype], array.shape[1:], True, _stacks_channels_last(array))
+    is_channels_last = not as_workers and stacks_channels_last(array, skip=1)
+    return Column(TORCH_DTYPES[array.dtype], array.shape[1:], True, is_channels_last)
 
 
 def _require_rows(array: torch.Tensor | NDArray[Any], path: str) -> None:
     if array.ndim == 0:
         raise Obstacle(f"{path} has no dimensions", "give it one row for each sample")
-
-
-def _stacks_channels_last(array: torch.Tensor | NDArray[Any]) -> bool:
-    """Whether torch takes a row for a batch of channels-last images or volumes.
-
-    It does if each of channels, the spatial axes from last to first, and the first axis steps over
-    all of the one before.
-    """
-    shape = array.shape[1:]
-    if len(shape) not in (4, 5) or 0 in shape:
-        return False
-    strides = array.stride()[1:] if isinstance(array, torch.Tensor) else array.strides[1:]
-    extent = strides[1] * shape[1]
-    for axis in reversed(range(2, len(shape))):
-        if strides[axis] < extent:
-            return False
-        extent = strides[axis] * shape[axis]
-    return 0 < strides[1] < extent <= strides[0]

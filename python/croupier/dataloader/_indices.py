@@ -55,5 +55,5 @@ def warn_of_mismatched_weights(sampler: Any, dataset: Any) -> None:
         warnings.warn(
             f"len(weights) is {weights}, but the dataset has {samples} samples. "
             f"{type(items).__name__} takes one weight for each sample: did you mean {hint}?",
-            stacklevel=5,
+            stacklevel=8,
         )

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -6,17 +6,11 @@ import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
 from croupier._inputs import plain
-from croupier._torch_internals import (
-    DEFAULT_COLLATE,
-    Route,
-    RoutedLoader,
-    iterator_override,
-    patched_method,
-)
-from croupier.dataloader._indices import LoaderIndices, describe_indices, warn_of_mismatched_weights
-from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._planner import Plan, plan_for
-from croupier.dataloader._whole_batch import WholeBatchFetcher
+from croupier._torch_internals import Route, RoutedLoader
+from croupier.collate import default_collate
+from croupier.dataloader._device import checked_device, deliver_on
+from croupier.dataloader._explain import explain
+from croupier.dataloader._routing import route_for
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -25,7 +19,11 @@ class DataLoader(RoutedLoader[T_co], DropIn):
     """torch's `DataLoader`, with its arguments and, from the same seed, its batches.
 
     Datasets made of arrays are fetched a whole batch at a time. `explain()` says if yours is.
+    With `device`, batches arrive there; on CUDA, each is copied while the model works on the last.
     """
+
+    device: torch.device | str | int | None = None
+    __was_given_device = False
 
     def __init__(
         self,
@@ -47,7 +45,10 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        device: torch.device | str | int | None = None,
     ) -> None:
+        if collate_fn is None and (batch_size is not None or batch_sampler is not None):
+            collate_fn = default_collate
         super().__init__(
             dataset,
             batch_size=plain(batch_size),
@@ -67,50 +68,22 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        if device is not None:
+            self.device, self.__was_given_device = checked_device(device), True
+        self.__warnings_given: set[str] = set()
 
     def explain(self) -> str:
         """A few lines on how the next pass would run, and on what would make it faster."""
-        if isinstance(self.dataset, theirs.IterableDataset):
-            lines = ["indices: none, since the dataset is iterable"]
-        else:
-            sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
-            lines = [f"indices: {describe_indices(sampler)}"]
-        try:
-            lines += [f"fetch: whole-batch, one gather in Rust of {self.__plan().structure}"]
-        except Obstacle as obstacle:
-            lines += [
-                "fetch: per-sample",
-                f"because: {obstacle.reason}",
-                f"change: {obstacle.remedy}",
-            ]
-        if name := iterator_override(self):
-            lines += [f"note: {type(self).__name__} overrides {name}; this holds if it calls ours"]
-        return "\n".join(lines)
+        return explain(self, self.__destination())
 
-    def __plan(self) -> Plan:
-        if name := patched_method(self):
-            raise Obstacle(f"torch's {name} is patched or overridden", "leave it as it is")
-        if isinstance(self.dataset, theirs.IterableDataset):
-            raise Obstacle("the dataset is iterable", "use a map-style dataset of arrays")
-        if self.batch_sampler is None:
-            raise Obstacle("batch_size is None", "pass a batch_size or a batch_sampler")
-        if self.collate_fn is not DEFAULT_COLLATE:
-            raise Obstacle(
-                "collate_fn is not the default", "drop it, and do its work on each batch"
-            )
-        plan = plan_for(self.dataset)
-        if self.num_workers > 0:
-            raise Obstacle(f"num_workers is {self.num_workers}", "pass num_workers=0")
-        return plan
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        device, batches = self.__destination(), super().__iter__()
+        return batches if device is None else deliver_on(device, batches)
+
+    def __destination(self) -> torch.device | None:
+        # Subclasses written for torch's loader often keep a `device` of their own.
+        is_ours = self.__was_given_device or type(self) is DataLoader
+        return torch.device(self.device) if is_ours and self.device is not None else None
 
     def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
-        warn_of_mismatched_weights(index_sampler, self.dataset)
-        try:
-            plan = self.__plan()
-        except Obstacle:
-            return Route(LoaderIndices(index_sampler))
-        indices = LoaderIndices(index_sampler, compact=True)
-        fetcher = WholeBatchFetcher(
-            plan, self.dataset, self.collate_fn, arrays_are_ours=indices.is_compact
-        )
-        return Route(indices, fetcher)
+        return route_for(self, index_sampler, self.__destination(), self.__warnings_given)

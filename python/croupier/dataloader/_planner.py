@@ -1,5 +1,6 @@
 """Reducing a tree of datasets to a gather plan, or finding what prevents it."""
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,15 +47,31 @@ class Node(NamedTuple):
 class Plan:
     gather: GatherPlan
     structure: Structure
+    # Every array, in the order that `gather` numbers them.
+    arrays: list[Any]
+    # torch's workers make every batch contiguous.
+    as_workers: bool
+
+    @property
+    def is_memory_mapped(self) -> bool:
+        return any(map(_is_memory_mapped, self.arrays))
 
 
-def plan_for(dataset: object) -> Plan:
+def _is_memory_mapped(array: Any) -> bool:
+    while (
+        base := array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    ) is not None:
+        array = base
+    return isinstance(array, mmap.mmap)
+
+
+def plan_for(dataset: object, *, as_workers: bool) -> Plan:
     """Raises `Obstacle` unless the plan provably gives what `default_collate` makes of samples."""
     if not is_default_device_cpu():
         raise Obstacle("torch's default device is not the CPU", "leave the default device alone")
     if intercepts_operations():
         raise Obstacle("a torch mode or forward-mode AD is active", "call iter(loader) outside it")
-    planner = _Planner()
+    planner = _Planner(as_workers)
     try:
         root = planner.node(dataset, "dataset")
     except RecursionError:
@@ -67,12 +84,14 @@ def plan_for(dataset: object) -> Plan:
             )
     columns = [column.gathered_as for column in columns_of(root.structure)]
     planner.gather.finish(root.number, columns, from_dlpack_capsule)
-    return Plan(planner.gather, root.structure)
+    return Plan(planner.gather, root.structure, planner.arrays, as_workers)
 
 
 class _Planner:
-    def __init__(self) -> None:
+    def __init__(self, as_workers: bool) -> None:
         self.gather = GatherPlan()
+        self.arrays: list[Any] = []
+        self._as_workers = as_workers
         self.sample_types: set[type] = set()
         # The plan keeps every dataset alive, so no id is reused.
         self._nodes: dict[int, Node] = {}
@@ -84,8 +103,8 @@ class _Planner:
 
     def _new_node(self, dataset: Any, path: str) -> Node:
         if type(dataset) in _ARRAYS:
-            column = self._column(dataset, path)
-            return Node(self.gather.add_arrays([(dataset, column.is_channels_last)]), column)
+            number, (column,) = self._add_arrays([(dataset, path)])
+            return Node(number, column)
         container = _container_of(dataset, path)
         node = container.plan(self, dataset, path)
         if node.depth > _DEEPEST:
@@ -95,12 +114,21 @@ class _Planner:
                 self.gather.watch_entry(node.number, vars(dataset), name)
         return node
 
+    def _add_arrays(self, items: list[tuple[Any, str]]) -> tuple[int, tuple[Column, ...]]:
+        columns = tuple(self._column(*item) for item in items)
+        self.arrays += [array for array, _ in items]
+        described = [
+            (array, column.is_channels_last, column.device is None)
+            for (array, _), column in zip(items, columns, strict=True)
+        ]
+        return self.gather.add_arrays(described), columns
+
     def _column(self, array: Any, path: str) -> Column:
         if type(array) is torch.Tensor:
             self.sample_types.add(torch.Tensor)
-            return tensor_column(array, path)
+            return tensor_column(array, path, as_workers=self._as_workers)
         self.sample_types.add(type(array) if array.ndim > 1 else array.dtype.type)
-        return numpy_column(array, path)
+        return numpy_column(array, path, as_workers=self._as_workers)
 
     def tensor_dataset(self, dataset: Any, path: str) -> Node:
         return self._stack(_attribute(dataset, "tensors", path, tuple, list), f"{path}.tensors")
@@ -115,14 +143,9 @@ class _Planner:
         items = [(part, f"{path}[{key!r}]") for key, part in keyed]
         if not items:
             raise Obstacle(f"{path} is empty", "give it at least one array")
+        structures: tuple[Structure, ...]
         if all(type(part) in _ARRAYS for part, _ in items):
-            columns = [self._column(*item) for item in items]
-            structures: tuple[Structure, ...] = tuple(columns)
-            depth = 0
-            layouts = zip(items, columns, strict=True)
-            number = self.gather.add_arrays(
-                [(array, column.is_channels_last) for (array, _), column in layouts]
-            )
+            (number, structures), depth = self._add_arrays(items), 0
         else:
             children = [self.node(*item) for item in items]
             structures = tuple(child.structure for child in children)

@@ -1,6 +1,6 @@
 """The containers around a batch's columns."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -33,7 +33,7 @@ def columns_of(structure: Structure) -> list[Column]:
     return [column for part in structure.parts for column in columns_of(part)]
 
 
-def assembler(structure: Structure) -> Callable[[list[torch.Tensor]], Any]:
+def assembler(structure: Structure, arrays: Sequence[Any]) -> Callable[[list[torch.Tensor]], Any]:
     """The function from a fresh list of gathered columns to the batch."""
     # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
     if _is_plain_column(structure):
@@ -41,15 +41,15 @@ def assembler(structure: Structure) -> Callable[[list[torch.Tensor]], Any]:
     if isinstance(structure, Fields) and all(map(_is_plain_column, structure.parts)):
         keys = structure.keys
         return list if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
-    return lambda tensors: _assemble(structure, iter(tensors))
+    return lambda tensors: _assemble(structure, iter(tensors), arrays)
 
 
 def _is_plain_column(structure: Structure) -> bool:
     return isinstance(structure, Column) and structure.is_gathered_as_it_is
 
 
-def _assemble(structure: Structure, tensors: Iterator[torch.Tensor]) -> Any:
+def _assemble(structure: Structure, tensors: Iterator[torch.Tensor], arrays: Sequence[Any]) -> Any:
     if isinstance(structure, Column):
-        return structure.present(next(tensors))
-    parts = [_assemble(part, tensors) for part in structure.parts]
+        return structure.present(next(tensors), arrays)
+    parts = [_assemble(part, tensors, arrays) for part in structure.parts]
     return parts if structure.keys is None else dict(zip(structure.keys, parts, strict=True))

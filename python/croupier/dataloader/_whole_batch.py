@@ -1,56 +1,59 @@
 """Fetching a batch with one gather."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from croupier._core import GatherPlan, StalePlanError
-from croupier._inputs import IndexArray, as_index_array
-from croupier._torch_internals import per_sample_fetcher
+from croupier._core import StalePlanError
+from croupier._inputs import as_index_array
+from croupier._memory import Allocator
 from croupier.dataloader._obstacle import Obstacle
+from croupier.dataloader._per_sample import PerSampleFetcher
 from croupier.dataloader._planner import Plan, plan_for
-from croupier.dataloader._structure import assembler
+from croupier.dataloader._structure import assembler, columns_of
 
 
 class WholeBatchFetcher:
-    """Gathers each batch that it can, and leaves any other, with its errors, to torch's code.
+    """Gathers each batch that it can, and leaves any other, with its errors, to `per_sample`.
 
     If the datasets are edited in mid-pass, it plans again. `arrays_are_ours` says that a batch
     which is not a list is an int64 array of Croupier's, standing for a list of `int`.
     """
 
-    def __init__(
-        self, plan: Plan, dataset: Any, collate_fn: Callable[[Any], Any], *, arrays_are_ours: bool
-    ) -> None:
-        self._dataset = dataset
-        self._per_sample = per_sample_fetcher(dataset, collate_fn)
+    def __init__(self, plan: Plan, per_sample: PerSampleFetcher, *, arrays_are_ours: bool) -> None:
+        self._per_sample = per_sample
+        self._allocate = per_sample.collate.allocate
         self._arrays_are_ours = arrays_are_ours
+        self._is_planned = True
         self._adopt(plan)
 
     def _adopt(self, plan: Plan) -> None:
-        self._plan: GatherPlan | None = plan.gather
-        self._assemble = assembler(plan.structure)
+        self._plan = plan
+        self._columns = columns_of(plan.structure)
+        self._assemble = assembler(plan.structure, plan.arrays)
+        self._gather = plan.gather.gather
 
-    def fetch(self, keys: Any) -> Any:
+    def fetch(self, keys: Any, may_plan_again: bool = True) -> Any:
         is_our_array = self._arrays_are_ours and type(keys) is not list
         indices = keys if is_our_array else as_index_array(keys)
-        if self._plan is not None and indices is not None and len(indices) > 0:
+        if self._is_planned and indices is not None and len(indices) > 0:
             try:
-                tensors = self._plan.gather(indices)
+                allocate = self._allocate
+                outputs = None if allocate is None else self._outputs(len(indices), allocate)
+                tensors = self._gather(indices, outputs)
+                if tensors is not None:
+                    return self._assemble(tensors)
             except StalePlanError:
-                tensors = self._gather_from_new_plan(indices)
-            if tensors is not None:
-                return self._assemble(tensors)
+                if may_plan_again:
+                    self._plan_again()
+                    return self.fetch(keys, may_plan_again=False)
         return self._per_sample.fetch(keys.tolist() if is_our_array else keys)
 
-    def _gather_from_new_plan(self, indices: IndexArray) -> list[torch.Tensor] | None:
+    def _outputs(self, rows: int, allocate: Allocator) -> list[torch.Tensor | None]:
+        return [column.allocate(rows, allocate) for column in self._columns]
+
+    def _plan_again(self) -> None:
         try:
-            plan = plan_for(self._dataset)
-            self._adopt(plan)
-            return plan.gather.gather(indices)
+            self._adopt(plan_for(self._per_sample.dataset, as_workers=self._plan.as_workers))
         except Obstacle:
-            self._plan = None
-        except StalePlanError:
-            pass  # It changed again while this batch was copied.
-        return None
+            self._is_planned = False

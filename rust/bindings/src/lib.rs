@@ -1,5 +1,6 @@
 //! `croupier._core`: converts arguments, releases the GIL and calls the kernels.
 
+mod collate;
 mod concat;
 mod dlpack;
 mod error;
@@ -19,6 +20,7 @@ mod watch;
 mod _core {
     #[pymodule_export]
     use crate::{
+        collate::{dict_columns, spread_rows, stack_arrays, stack_scalars, write_numbers},
         concat::{locate, locate_one},
         generator::PrivateGenerator,
         lists::{index_array, pick},

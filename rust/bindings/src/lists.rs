@@ -10,7 +10,7 @@ use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyType};
+use pyo3::types::{PyBool, PyDict, PyList, PyType};
 use pyo3::{ffi, intern};
 
 use crate::error::to_python;
@@ -20,7 +20,7 @@ const ITEMS_PER_SIGNAL_CHECK: usize = 1 << 16;
 
 /// A fresh list of `len` items.
 #[inline]
-fn new_list<'py>(
+pub fn new_list<'py>(
     py: Python<'py>,
     len: usize,
     mut item: impl FnMut(usize) -> PyResult<Bound<'py, PyAny>>,
@@ -96,7 +96,7 @@ pub fn prefetch_items(list: &Bound<PyList>, indices: impl Iterator<Item = i64>) 
 /// `list[offset]`, if it is an `int` that fits. Its reference count is left alone, since writing
 /// that would copy the item's page into each forked worker.
 #[inline]
-fn int_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
+pub fn int_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
     let (item, mut overflow) = (item_address(list, offset)?, 0);
     // SAFETY: the list keeps the item alive, as neither call runs Python code.
     let value = unsafe {
@@ -104,6 +104,23 @@ fn int_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
             .then(|| ffi::PyLong_AsLongLongAndOverflow(item, &raw mut overflow))?
     };
     (overflow == 0).then_some(value)
+}
+
+/// `list[offset]`, if it is a `float`, or an `int` that one holds exactly.
+#[inline]
+pub fn float_at(list: &Bound<PyList>, offset: usize) -> Option<f64> {
+    let item = item_address(list, offset)?;
+    // SAFETY: the list keeps the item alive, as neither call runs Python code.
+    let float =
+        unsafe { (ffi::PyFloat_CheckExact(item) != 0).then(|| ffi::PyFloat_AsDouble(item)) };
+    float.or_else(|| i32::try_from(int_at(list, offset)?).ok().map(f64::from))
+}
+
+/// `list[offset]`, if it is a `bool`.
+#[inline]
+pub fn bool_at(list: &Bound<PyList>, offset: usize) -> Option<bool> {
+    let item = item_address(list, offset)?;
+    [false, true].into_iter().find(|&flag| PyBool::new(list.py(), flag).as_ptr() == item)
 }
 
 /// `list[offset]`, if every array and list takes it as that position. A bool does not qualify.

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::sync::Mutex;
 
 use croupier_core::Buffer;
@@ -15,7 +16,7 @@ use pyo3::{PyTraverseError, PyVisit, create_exception};
 use crate::dlpack::{DataType, to_tensor};
 use crate::error::{run_released, to_python};
 use crate::live::{LiveObjects, Node, Origin};
-use crate::source::Source;
+use crate::source::{Source, fresh_bytes};
 use crate::watch::{ListSnapshot, Watch};
 
 create_exception!(
@@ -27,8 +28,14 @@ create_exception!(
 
 struct Output {
     root: NodeId,
-    columns: Vec<(Vec<usize>, DataType)>,
+    /// The row shape and type of each column that is read.
+    columns: Vec<Option<(Vec<usize>, DataType)>>,
     from_dlpack: Py<PyAny>,
+}
+
+enum Target<'a> {
+    Given(&'a mut [MaybeUninit<u8>]),
+    Own(Buffer),
 }
 
 /// A tree of array datasets, built from its leaves up.
@@ -66,13 +73,14 @@ impl GatherPlan {
         Self::default()
     }
 
-    /// Each array comes with whether to read it channels-last.
-    fn add_arrays(&mut self, arrays: Vec<(Bound<PyAny>, bool)>) -> PyResult<NodeId> {
+    /// Each array comes with whether to read it channels-last, and whether to read it at all.
+    fn add_arrays(&mut self, arrays: Vec<(Bound<PyAny>, bool, bool)>) -> PyResult<NodeId> {
         let (mut sources, mut rows) = (Vec::with_capacity(arrays.len()), Vec::new());
-        for (array, channels_last) in arrays {
+        for (array, channels_last, is_read) in arrays {
             let source = Source::new(&array)?;
             // SAFETY: the node keeps the source, and `gather` checks it before, and while, reading.
-            rows.push(unsafe { source.rows(channels_last)? });
+            let own_rows = is_read.then(|| unsafe { source.rows(channels_last) });
+            rows.push(own_rows.unwrap_or_else(|| source.blank_rows())?);
             sources.push(source);
         }
         let node = self.plan.add_arrays(rows);
@@ -120,20 +128,28 @@ impl GatherPlan {
     }
 
     /// Names the node that batches come from, and the row shape and DLPack type of its columns.
-    fn finish(&mut self, root: NodeId, columns: Vec<(Vec<usize>, u8, u8)>, from_dlpack: Py<PyAny>) {
+    fn finish(
+        &mut self,
+        root: NodeId,
+        columns: Vec<Option<(Vec<usize>, u8, u8)>>,
+        from_dlpack: Py<PyAny>,
+    ) {
         let columns = columns
             .into_iter()
-            .map(|(shape, code, bits)| (shape, DataType::new(code, bits)))
+            .map(|column| column.map(|(shape, code, bits)| (shape, DataType::new(code, bits))))
             .collect();
         self.output = Some(Output { root, columns, from_dlpack });
     }
 
-    /// A fresh tensor for each column of the samples at `indices`.
+    /// A tensor for each column of the samples at `indices`: the one in `outputs` if there is one,
+    /// else a new one. A column that is not read gives the array and row of each sample instead.
     ///
     /// Returns `None`, having read no row, if an index leads nowhere.
+    #[pyo3(signature = (indices, outputs, /))]
     fn gather<'py>(
         &self,
         indices: &Bound<'py, PyArray1<i64>>,
+        outputs: Option<Vec<Option<Bound<'py, PyAny>>>>,
     ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
         let Self { plan, nodes, output, router } = self;
         let (py, rows) = (indices.py(), indices.len());
@@ -141,6 +157,19 @@ impl GatherPlan {
             output.as_ref().ok_or_else(|| PyRuntimeError::new_err("the plan is not finished"))?;
         let (mut kept, mut spare) = (router.try_lock(), None);
         let router = kept.as_deref_mut().unwrap_or_else(|_| spare.insert(Router::default()));
+
+        let widths = plan.columns(output.root).map_err(to_python)?;
+        let mut given = outputs.unwrap_or_default();
+        given.resize(widths.len(), None);
+        let mut targets = Vec::with_capacity(widths.len());
+        for (tensor, row_bytes) in given.iter_mut().zip(widths) {
+            targets.push(match tensor {
+                Some(tensor) => Target::Given(fresh_bytes(tensor)?),
+                None => {
+                    Target::Own(Buffer::new(row_bytes.saturating_mul(rows)).map_err(to_python)?)
+                }
+            });
+        }
 
         let mut objects = LiveObjects { py, nodes, is_stale: false };
         // SAFETY: the router copies the indices before any Python code can run.
@@ -157,23 +186,31 @@ impl GatherPlan {
             }
         };
         let buffers = run_released(py, after_signals, |interrupt| {
-            let gather_column = |(column, row_bytes): (usize, &usize)| {
-                let mut buffer = Buffer::new(row_bytes.saturating_mul(rows))?;
-                router.copy(plan, column, buffer.bytes(), interrupt)?;
-                Ok(buffer)
+            let fill = |(column, target)| match target {
+                Target::Given(bytes) => router.copy(plan, column, bytes, interrupt).map(|()| None),
+                Target::Own(mut buffer) => {
+                    router.copy(plan, column, buffer.bytes(), interrupt).map(|()| Some(buffer))
+                }
             };
-            plan.columns(output.root)?
-                .iter()
-                .enumerate()
-                .map(gather_column)
-                .collect::<Result<Vec<_>, _>>()
+            targets.into_iter().enumerate().map(fill).collect::<Result<Vec<_>, _>>()
         })?;
-        let tensors =
-            buffers.into_iter().zip(&output.columns).map(|(buffer, (row_shape, dtype))| {
-                let shape = [&[rows], &row_shape[..]].concat();
-                to_tensor(output.from_dlpack.bind(py), buffer, shape, *dtype)
+
+        let from_dlpack = output.from_dlpack.bind(py);
+        let columns = given.into_iter().zip(buffers).zip(&output.columns).enumerate();
+        let results =
+            columns.map(|(column, ((given, buffer), format))| match (given, buffer, format) {
+                (Some(tensor), ..) => Ok(tensor),
+                (None, Some(buffer), Some((row_shape, dtype))) => {
+                    to_tensor(from_dlpack, buffer, [&[rows], &row_shape[..]].concat(), *dtype)
+                }
+                _ => {
+                    let picks = router.picks(column).iter().flat_map(|pick| [pick.array, pick.row]);
+                    PyArray1::from_iter(py, picks.map(usize::cast_signed))
+                        .reshape([rows, 2])
+                        .map(Bound::into_any)
+                }
             });
-        tensors.collect::<PyResult<_>>().map(Some)
+        results.collect::<PyResult<_>>().map(Some)
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {

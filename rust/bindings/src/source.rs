@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use croupier_core::gather::{Axis, Rows};
@@ -48,7 +49,7 @@ impl Layout {
 
     /// A storage can be shrunk from under its tensors, which torch does not notice.
     fn check_within_storage(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
-        if self.axes.iter().any(|axis| axis.len == 0) {
+        if self.axes.iter().any(|axis| axis.len == 0) || !is_on_cpu(tensor)? {
             return Ok(());
         }
         let storage = tensor.call_method0("untyped_storage")?;
@@ -76,14 +77,38 @@ fn ndarray_axes<'a>(array: &'a Bound<PyUntypedArray>) -> impl Iterator<Item = Ax
 }
 
 fn tensor_address(tensor: &Bound<PyAny>) -> PyResult<usize> {
-    let py = tensor.py();
-    if !torch::is_plain_tensor(tensor)? || !tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+    if !torch::is_plain_tensor(tensor)? {
         return Err(PyTypeError::new_err(format!(
-            "expected a plain tensor on the CPU, not {}",
+            "expected a plain tensor, not {}",
             tensor.get_type()
         )));
     }
-    tensor.call_method0(intern!(py, "data_ptr"))?.extract()
+    tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()
+}
+
+fn is_on_cpu(tensor: &Bound<PyAny>) -> PyResult<bool> {
+    tensor.getattr(intern!(tensor.py(), "is_cpu"))?.is_truthy()
+}
+
+/// A whole array, as the only row of a longer one.
+///
+/// # Safety
+/// It may be read only while the array lives and keeps its memory. `item_bytes` is its dtype's.
+pub unsafe fn ndarray_as_row(array: &Bound<PyUntypedArray>, item_bytes: usize) -> PyResult<Rows> {
+    let (address, only) = (ndarray_address(array) as *const u8, Axis { len: 1, stride: 0 });
+    // SAFETY: either description reaches exactly the array's elements.
+    let rows = unsafe {
+        if array.is_c_contiguous() {
+            Rows::new(address, &[only], array.len() * item_bytes)
+        } else {
+            Rows::new(
+                address,
+                &[only].into_iter().chain(ndarray_axes(array)).collect::<Vec<_>>(),
+                item_bytes,
+            )
+        }
+    };
+    rows.map_err(to_python)
 }
 
 /// A tensor or NumPy array that rows are read from, and how it lay in memory when first seen.
@@ -94,6 +119,7 @@ pub struct Source {
     dtype: Py<PyAny>,
     layout: Layout,
     header: Option<TensorHeader>,
+    is_on_cpu: bool,
 }
 
 impl Source {
@@ -105,8 +131,9 @@ impl Source {
             layout.check_within_storage(owner)?;
             (layout, TensorHeader::find(owner)?)
         };
+        let is_on_cpu = owner.is_instance_of::<PyUntypedArray>() || is_on_cpu(owner)?;
         let dtype = owner.getattr(intern!(owner.py(), "dtype"))?.unbind();
-        Ok(Self { owner: owner.clone().unbind(), dtype, layout, header })
+        Ok(Self { owner: owner.clone().unbind(), dtype, layout, header, is_on_cpu })
     }
 
     /// The rows. With `channels_last`, the second axis of each is read as its last.
@@ -115,6 +142,9 @@ impl Source {
     /// They may be read only while this source lives, and just after [`Self::is_unchanged`].
     /// As for any of torch's own operations, no other thread may move the memory during the read.
     pub unsafe fn rows(&self, channels_last: bool) -> PyResult<Rows> {
+        if !self.is_on_cpu {
+            return Err(PyTypeError::new_err("expected a tensor on the CPU"));
+        }
         let mut axes = self.layout.axes.clone();
         if channels_last
             && let Some(from_channels) = axes.get_mut(2..).filter(|axes| !axes.is_empty())
@@ -123,6 +153,13 @@ impl Source {
         }
         // SAFETY: the axes reach exactly the owner's elements, which the caller keeps in place.
         unsafe { Rows::new(self.layout.address as *const u8, &axes, self.layout.item_bytes) }
+            .map_err(to_python)
+    }
+
+    /// As many rows as there are, of no bytes: enough to route to, wherever the real ones live.
+    pub fn blank_rows(&self) -> PyResult<Rows> {
+        // SAFETY: no byte is described.
+        unsafe { Rows::new(std::ptr::null(), self.layout.axes.get(..1).unwrap_or_default(), 0) }
             .map_err(to_python)
     }
 
@@ -176,18 +213,19 @@ impl IndexSource {
     }
 }
 
-/// The bytes of a contiguous CPU tensor.
-pub fn bytes_of(tensor: &Bound<PyAny>) -> PyResult<NonNull<[u8]>> {
+/// The bytes of a contiguous CPU tensor that was made for this call, and that only we can reach.
+pub fn fresh_bytes<'a>(tensor: &'a mut Bound<PyAny>) -> PyResult<&'a mut [MaybeUninit<u8>]> {
     let py = tensor.py();
     let address = tensor_address(tensor)?;
     let len: usize = tensor.getattr(intern!(py, "nbytes"))?.extract()?;
-    let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(address as *mut u8) };
-    match start {
-        Some(start) if tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()? => {
-            Ok(NonNull::slice_from_raw_parts(start, len))
-        }
-        _ => Err(PyValueError::new_err("expected a contiguous tensor with memory")),
-    }
+    let is_dense =
+        is_on_cpu(tensor)? && tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?;
+    let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(address as *mut _) };
+    let start = start
+        .filter(|_| is_dense)
+        .ok_or_else(|| PyValueError::new_err("expected a contiguous CPU tensor"))?;
+    // SAFETY: such a tensor has `nbytes` at its address, and keeps them while we borrow it.
+    Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
 }
 
 /// Lets `edit` change the bytes of a `torch.Generator`'s state.
@@ -196,9 +234,10 @@ pub fn edit_generator_state<R>(
     edit: impl FnOnce(&mut [u8]) -> R,
 ) -> PyResult<R> {
     let py = generator.py();
-    let state = generator.call_method0(intern!(py, "get_state"))?;
-    // SAFETY: the tensor was made for this call, and torch has written all its bytes.
-    let result = edit(unsafe { bytes_of(&state)?.as_mut() });
+    let mut state = generator.call_method0(intern!(py, "get_state"))?;
+    let bytes = fresh_bytes(&mut state)?;
+    // SAFETY: torch has written them all.
+    let result = edit(unsafe { &mut *(std::ptr::from_mut(bytes) as *mut [u8]) });
     generator.call_method1(intern!(py, "set_state"), (state,))?;
     Ok(result)
 }

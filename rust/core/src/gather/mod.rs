@@ -4,10 +4,12 @@
 //! objects, so it runs under the GIL. Copying the rows then needs nothing but memory.
 
 mod groups;
+mod padding;
 mod plan;
 mod router;
 mod rows;
 
+pub use padding::{Side, spread};
 pub use plan::{GatherPlan, NodeId};
 pub use router::{Host, Request, Router};
-pub use rows::{Axis, Rows};
+pub use rows::{Axis, Pick, Rows, stack_rows};

@@ -66,6 +66,14 @@ impl Router {
         Ok(is_routed)
     }
 
+    /// The rows of one column of the batch that was last routed.
+    ///
+    /// # Panics
+    /// If there is no such column.
+    pub fn picks(&self, column: usize) -> &[Pick] {
+        &self.picks[column * self.batch_len..][..self.batch_len]
+    }
+
     /// Copies one column of the batch that was last routed through `plan`.
     pub fn copy(
         &self,
@@ -76,8 +84,7 @@ impl Router {
     ) -> Result<()> {
         match self.columns.get(column) {
             Some(&row_bytes) if row_bytes.checked_mul(self.batch_len) == Some(out.len()) => {
-                let picks = &self.picks[column * self.batch_len..][..self.batch_len];
-                copy_rows(&plan.arrays, picks, row_bytes, out, interrupt)
+                copy_rows(&plan.arrays, self.picks(column), row_bytes, out, interrupt)
             }
             _ => Err(Error::MalformedGather("an output is not the size of its column")),
         }

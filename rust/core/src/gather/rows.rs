@@ -49,8 +49,10 @@ unsafe impl Sync for Rows {}
 
 /// One row of one array.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Pick {
+pub struct Pick {
+    /// Which array, counted in the order that they were added.
     pub array: usize,
+    /// Which row of it.
     pub row: usize,
 }
 
@@ -126,6 +128,21 @@ impl Rows {
     fn address(&self, row: usize) -> *const u8 {
         self.base.wrapping_offset(row.cast_signed().wrapping_mul(self.first_axis.stride))
     }
+}
+
+/// Copies the first row of each array, one after another, into `out`.
+pub fn stack_rows(
+    arrays: &[Rows],
+    out: &mut [MaybeUninit<u8>],
+    interrupt: &mut Interrupt,
+) -> Result<()> {
+    let row_bytes = out.len().checked_div(arrays.len()).unwrap_or(0);
+    let fits = |array: &Rows| array.count() > 0 && array.row_bytes == row_bytes;
+    if row_bytes * arrays.len() != out.len() || !arrays.iter().all(fits) {
+        return Err(Error::MalformedGather("an output is not the size of its samples"));
+    }
+    let picks: Vec<_> = (0..arrays.len()).map(|array| Pick { array, row: 0 }).collect();
+    copy_rows(arrays, &picks, row_bytes, out, interrupt)
 }
 
 /// Copies the picked rows, each of `row_bytes`, one after another into `out`.

@@ -1,0 +1,41 @@
+"""New contents in a container of the user's own type, by the rules of torch's collate."""
+
+import copy
+from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any
+
+
+def is_namedtuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    """A copy keeps what a constructor cannot, such as a `defaultdict`'s factory."""
+    cls: Any = type(model)
+    if cls is dict:
+        return items
+    try:
+        if not isinstance(model, MutableMapping):
+            return cls(items)
+        twin = copy.copy(model)
+        twin.update(items)
+    except TypeError:
+        return items
+    return twin
+
+
+def sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
+    cls: Any = type(model)
+    if cls is list:
+        return items
+    if is_namedtuple(model):
+        return cls(*items)
+    try:
+        if not isinstance(model, MutableSequence):
+            return cls(items)
+        twin = copy.copy(model)
+        for position, item in enumerate(items):
+            twin[position] = item
+    except TypeError:
+        return items
+    return twin

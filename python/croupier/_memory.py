@@ -1,0 +1,36 @@
+"""Where the tensors of a batch are made, so that they need no second copy."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from croupier._torch_internals import shared_empty
+
+# Makes a fresh, contiguous CPU tensor.
+Allocator = Callable[[Sequence[int], torch.dtype], torch.Tensor]
+
+# Up to this size, a tensor leaves a worker sooner inside the message than through shared memory.
+INLINE_BYTES = 512 * 1024
+
+_CPU = torch.device("cpu")
+
+
+def on_heap(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(*shape, dtype=dtype, device=_CPU)
+
+
+def pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Never reuse one: torch guards a pinned block against reuse only once it is freed."""
+    return torch.empty(*shape, dtype=dtype, device=_CPU, pin_memory=True)
+
+
+def for_leaving_a_worker(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    is_small = math.prod(shape) * dtype.itemsize <= INLINE_BYTES
+    return on_heap(shape, dtype) if is_small else shared_empty(shape, dtype)
+
+
+def can_pin() -> bool:
+    """Whether torch's loader would honour `pin_memory=True`."""
+    accelerator = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
+    return isinstance(accelerator, torch.device) and accelerator.type != "mps"

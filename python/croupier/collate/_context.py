@@ -1,0 +1,57 @@
+"""What Croupier's loader and its collate functions tell each other.
+
+It passes around the call, so it works through any function that the user wraps them in.
+"""
+
+import warnings
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from croupier._memory import Allocator, for_leaving_a_worker, on_heap
+
+
+@dataclass(slots=True)
+class Collation:
+    """The making of one batch."""
+
+    allocate: Allocator | None
+    samples: Any
+    # The dataset's index for each sample, where there is one.
+    keys: Sequence[Any] | None
+    warnings: list[str] = field(default_factory=list)
+    has_nothing_left: bool = False
+
+
+CURRENT: ContextVar[Collation | None] = ContextVar("collation", default=None)
+
+
+def current_allocator() -> Allocator:
+    collation = CURRENT.get()
+    if collation is not None and collation.allocate is not None:
+        return collation.allocate
+    return on_heap if get_worker_info() is None else for_leaving_a_worker
+
+
+def warn(message: str) -> None:
+    """The loader gives each message once, in the main process."""
+    collation = CURRENT.get()
+    if collation is None:
+        warnings.warn(message, stacklevel=2)
+    else:
+        collation.warnings.append(message)
+
+
+def describe_sample(batch: Sequence[Any], position: int) -> str:
+    """Names a sample by its place in `batch` and, under the loader, by its index."""
+    collation = CURRENT.get()
+    if collation is not None and collation.keys is not None:
+        pairs = list(zip(collation.keys, collation.samples, strict=False))
+        # Samples may have been left out, so the search goes on from the sample's own place.
+        for key, sample in pairs[position:]:
+            if sample is batch[position]:
+                return f"sample {position} (index {key!r})"
+    return f"sample {position}"

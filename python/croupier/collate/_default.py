@@ -1,0 +1,108 @@
+"""torch's collate rules, with arrays and numbers stacked in Rust."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.data as theirs
+
+from croupier import _core
+from croupier._arrays import TORCH_DTYPES, is_plain_bytes, stacks_channels_last
+from croupier._inputs import NUMPY_ARRAYS, is_default_device_cpu
+from croupier._memory import on_heap
+from croupier._torch_internals import (
+    STOCK_RULES,
+    apply_collate_rule,
+    collate_rule,
+    has_stock_collate_rule,
+    intercepts_operations,
+)
+from croupier.collate._context import current_allocator
+from croupier.collate._walk import CONTAINER, PAD_ADVICE, Field, refuse_none, walk
+
+NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
+
+
+def default_collate(batch: Any) -> Any:
+    """torch's `default_collate`, sooner. It honours torch's `default_collate_fn_map`."""
+    if intercepts_operations() or not is_default_device_cpu():
+        return theirs.default_collate(batch)
+    return walk(batch, Field(batch), default_leaf)
+
+
+def default_leaf(column: Any, field: Field) -> Any:
+    cls = type(column[0])
+    rule = collate_rule(cls)
+    if rule is None:
+        return CONTAINER
+    kind, stack = _STACKERS.get(id(rule), ((), None))
+    # Users also point one type at the stock rule for another, such as floats' for ints.
+    if stack is None or not issubclass(cls, kind) or type(column) not in (list, tuple):
+        return apply_collate_rule(rule, column)
+    try:
+        stacked = stack(column)
+        # torch's rule covers the rest, such as promotion among mixed dtypes.
+        return apply_collate_rule(rule, column) if stacked is None else stacked
+    except (RuntimeError, TypeError):
+        refuse_none(column, field)
+        if all(map(_has_shape, column)):
+            field.refuse_unequal("shape", [tuple(sample.shape) for sample in column], PAD_ADVICE)
+        raise
+
+
+def _has_shape(sample: object) -> bool:
+    return isinstance(sample, np.ndarray) or (
+        isinstance(sample, torch.Tensor) and not sample.is_nested
+    )
+
+
+def _keeps_its_format(first: Any) -> bool:
+    # In a worker, torch stacks into a contiguous tensor whatever the samples are.
+    return stacks_channels_last(first) and theirs.get_worker_info() is None
+
+
+def _stack_tensors(column: Any) -> torch.Tensor | None:
+    first, allocate = column[0], current_allocator()
+    if allocate is on_heap or not is_plain_bytes(first) or _keeps_its_format(first):
+        return None
+    if set(map(type, column)) != {torch.Tensor} or any(
+        sample.dtype is not first.dtype or sample.requires_grad for sample in column
+    ):
+        return None
+    return torch.stack(column, out=allocate((len(column), *first.shape), first.dtype))
+
+
+def _stack_arrays(column: Any) -> torch.Tensor | None:
+    first = column[0]
+    dtype = TORCH_DTYPES.get(first.dtype) if type(first) in NUMPY_ARRAYS else None
+    if dtype is None or _keeps_its_format(first) or not has_stock_collate_rule(torch.Tensor):
+        return None
+    out = current_allocator()((len(column), *first.shape), dtype)
+    return out if _core.stack_arrays(out, column) else None
+
+
+def _stack_numpy_scalars(column: Any) -> torch.Tensor | None:
+    dtype = TORCH_DTYPES.get(column[0].dtype)
+    if dtype is None:
+        return None
+    out = current_allocator()((len(column),), dtype)
+    return out if _core.stack_scalars(out, column) else None
+
+
+def _stack_numbers(column: Any) -> torch.Tensor | None:
+    kind = type(column[0])
+    if kind not in NUMBER_DTYPES:
+        return None
+    out = current_allocator()((len(column),), NUMBER_DTYPES[kind])
+    return out if _core.write_numbers(out, [list(column)], kind, False) else None
+
+
+# By id, since a user's rule need not be hashable.
+_STACKERS: dict[int, tuple[Any, Callable[[Any], torch.Tensor | None]]] = {
+    id(STOCK_RULES.tensors): (torch.Tensor, _stack_tensors),
+    id(STOCK_RULES.arrays): (np.ndarray, _stack_arrays),
+    id(STOCK_RULES.numpy_scalars): (np.generic, _stack_numpy_scalars),
+    id(STOCK_RULES.ints): (int, _stack_numbers),
+    id(STOCK_RULES.floats): (float, _stack_numbers),
+}

@@ -1,0 +1,102 @@
+"""Choosing how a pass of the loader runs."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.utils.data as theirs
+
+from croupier import _memory
+from croupier._torch_internals import DEFAULT_COLLATE, Route, RoutedLoader, patched_method
+from croupier.collate import default_collate
+from croupier.dataloader._channel import ChannelContext
+from croupier.dataloader._collating import Collator, hear
+from croupier.dataloader._indices import LoaderIndices, warn_of_mismatched_weights
+from croupier.dataloader._obstacle import Obstacle
+from croupier.dataloader._per_sample import PerSampleFetcher
+from croupier.dataloader._planner import Plan, plan_for
+from croupier.dataloader._whole_batch import WholeBatchFetcher
+from croupier.dataloader._workers import WorkerDataset, unchanged
+
+
+def check_options(loader: RoutedLoader[Any]) -> None:
+    """Raises `Obstacle` if the loader's own settings rule out gathering."""
+    if name := patched_method(loader):
+        raise Obstacle(f"torch's {name} is patched or overridden", "leave it as it is")
+    if isinstance(loader.dataset, theirs.IterableDataset):
+        raise Obstacle("the dataset is iterable", "use a map-style dataset of arrays")
+    if loader.batch_sampler is None:
+        raise Obstacle("batch_size is None", "pass a batch_size or a batch_sampler")
+    if loader.collate_fn is not default_collate and loader.collate_fn is not DEFAULT_COLLATE:
+        raise Obstacle("collate_fn is not the default", "drop it, and do its work on each batch")
+
+
+def plan_of(loader: RoutedLoader[Any]) -> Plan:
+    check_options(loader)
+    return plan_for(loader.dataset, as_workers=loader.num_workers > 0)
+
+
+def need_for_workers(loader: RoutedLoader[Any], plan: Plan) -> str | None:
+    """Why a whole-batch dataset gets real workers. Else the main process is faster than any."""
+    if plan.is_memory_mapped:
+        return "reading a memmap may wait for the disk"
+    for name in ("worker_init_fn", "multiprocessing_context"):
+        if getattr(loader, name) is not None:
+            return f"{name} is set"
+    return None
+
+
+def route_for(
+    loader: RoutedLoader[Any],
+    index_sampler: Iterable[Any],
+    device: torch.device | None,
+    warnings_given: set[str],
+) -> Route:
+    warn_of_mismatched_weights(index_sampler, loader.dataset)
+    try:
+        plan = plan_of(loader)
+    except Obstacle:
+        plan = None
+    is_for_cuda = device is not None and device.type == "cuda"
+    # torch shards and seeds a DataPipe that it can see, and fetches from an iterable itself.
+    is_fetched_by_torch = isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
+    route = partial(Route, hear=partial(hear, warnings_given))
+
+    if loader.num_workers > 0 and (plan is None or need_for_workers(loader, plan)):
+        options: dict[str, Any] = {"collate_fn": Collator(loader.collate_fn)}
+        if not is_fetched_by_torch:
+            options = _worker_options(loader)
+        context = ChannelContext(loader.multiprocessing_context)
+        options |= {
+            "multiprocessing_context": context,
+            "pin_memory": loader.pin_memory or is_for_cuda,
+        }
+        return route(LoaderIndices(index_sampler), options, channel=context.channel)
+
+    pins = (loader.pin_memory or is_for_cuda) and _memory.can_pin()
+    collate = Collator(loader.collate_fn, _memory.pinned if pins else None)
+    # The copy to the GPU pins what is left, and unlike torch it passes over what is already there.
+    options = {"collate_fn": collate, "pin_memory": loader.pin_memory and not is_for_cuda}
+    indices = LoaderIndices(index_sampler, compact=plan is not None)
+    if is_fetched_by_torch:
+        return route(indices, options)
+    per_sample = PerSampleFetcher(loader.dataset, collate, loader.batch_sampler is not None)
+    if plan is None:
+        return route(indices, options, per_sample)
+    return route(
+        indices, options, WholeBatchFetcher(plan, per_sample, arrays_are_ours=indices.is_compact)
+    )
+
+
+def _worker_options(loader: RoutedLoader[Any]) -> dict[str, Any]:
+    try:
+        check_options(loader)
+        may_gather = True
+    except Obstacle:
+        may_gather = False
+    is_batched = loader.batch_sampler is not None
+    dataset = WorkerDataset(
+        loader.dataset, loader.collate_fn, is_batched, may_gather, loader.worker_init_fn
+    )
+    return {"dataset": dataset, "collate_fn": unchanged, "worker_init_fn": dataset.start}

@@ -1,0 +1,162 @@
+//! The loops over a batch's samples. Python decides what each field is and makes its tensor.
+//!
+//! A function that returns false met a sample unlike the first, and leaves the field to torch.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
+use croupier_core::gather::{Side, spread, stack_rows};
+use numpy::{
+    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyType};
+
+use crate::error::{run, to_python};
+use crate::lists::{bool_at, float_at, int_at, new_list};
+use crate::source::{fresh_bytes, ndarray_as_row};
+
+fn side(pad_left: bool) -> Side {
+    if pad_left { Side::Left } else { Side::Right }
+}
+
+/// The values of each key, if every sample is a plain dict with just these keys.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn dict_columns<'py>(
+    samples: &Bound<'py, PyAny>,
+    keys: Vec<Bound<'py, PyAny>>,
+) -> PyResult<Option<Vec<Bound<'py, PyList>>>> {
+    let (mut values, mut count) = (Vec::new(), 0);
+    for sample in samples.try_iter()? {
+        let Ok(sample) = sample?.cast_into_exact::<PyDict>() else { return Ok(None) };
+        if sample.len() != keys.len() {
+            return Ok(None);
+        }
+        // Samples from one line of code have the same key objects in the same order.
+        let start = values.len();
+        let in_order = sample.iter().zip(&keys).take_while(|((own, _), key)| own.is(*key));
+        values.extend(in_order.map(|((_, value), _)| value));
+        for key in &keys[values.len() - start..] {
+            let Some(value) = sample.get_item(key)? else { return Ok(None) };
+            values.push(value);
+        }
+        count += 1;
+    }
+    let column = |key: usize| {
+        new_list(samples.py(), count, |sample| Ok(values[sample * keys.len() + key].clone()))
+    };
+    (0..keys.len()).map(column).collect::<PyResult<_>>().map(Some)
+}
+
+/// Stacks NumPy arrays of one type, dtype and shape, whatever their strides.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn stack_arrays(mut out: Bound<PyAny>, samples: Vec<Bound<PyAny>>) -> PyResult<bool> {
+    let Some(Ok(first)) = samples.first().map(|first| first.cast::<PyUntypedArray>()) else {
+        return Ok(false);
+    };
+    let (py, dtype) = (first.py(), first.dtype());
+    let mut rows = Vec::with_capacity(samples.len());
+    for sample in &samples {
+        match sample.cast::<PyUntypedArray>() {
+            Ok(array)
+                if array.get_type_ptr() == first.get_type_ptr()
+                    && array.shape() == first.shape()
+                    && array.dtype().is_equiv_to(&dtype) =>
+            {
+                // SAFETY: `samples` holds each array until the copy is done, so NumPy will not move it.
+                rows.push(unsafe { ndarray_as_row(array, dtype.itemsize())? });
+            }
+            _ => return Ok(false),
+        }
+    }
+    let out = fresh_bytes(&mut out)?;
+    run(py, out.len() / 8, |interrupt| stack_rows(&rows, out, interrupt))?;
+    Ok(true)
+}
+
+/// Stacks NumPy scalars of one numeric type.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn stack_scalars(mut out: Bound<PyAny>, samples: Vec<Bound<PyAny>>) -> PyResult<bool> {
+    static SCALAR: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let Some(first) = samples.first() else { return Ok(false) };
+    let py = first.py();
+    let is_uniform = samples.iter().all(|sample| sample.get_type_ptr() == first.get_type_ptr());
+    if !is_uniform || !first.is_instance(SCALAR.import(py, "numpy", "generic")?)? {
+        return Ok(false);
+    }
+    let dtype = PyArrayDescr::new(py, first.get_type())?;
+    let (item_bytes, out) = (dtype.itemsize(), fresh_bytes(&mut out)?);
+    if !b"biufc".contains(&dtype.kind()) || item_bytes * samples.len() != out.len() {
+        return Ok(false);
+    }
+    for (sample, slot) in samples.iter().zip(out.chunks_exact_mut(item_bytes)) {
+        // SAFETY: the sample is a numeric NumPy scalar, of which this call writes `item_bytes`.
+        unsafe {
+            PY_ARRAY_API.PyArray_ScalarAsCtype(py, sample.as_ptr(), slot.as_mut_ptr().cast());
+        };
+    }
+    Ok(true)
+}
+
+/// Writes lists of Python numbers of type `kind` into equal slots, and leaves the rest of each.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn write_numbers(
+    mut out: Bound<PyAny>,
+    rows: Vec<Bound<PyAny>>,
+    kind: &Bound<PyType>,
+    pad_left: bool,
+) -> PyResult<bool> {
+    let (py, side, out) = (kind.py(), side(pad_left), fresh_bytes(&mut out)?);
+    if kind.is(py.get_type::<PyInt>()) {
+        Ok(write_each(out, &rows, side, |list, at| int_at(list, at).map(i64::to_ne_bytes))
+            .is_some())
+    } else if kind.is(py.get_type::<PyFloat>()) {
+        Ok(write_each(out, &rows, side, |list, at| float_at(list, at).map(f64::to_ne_bytes))
+            .is_some())
+    } else if kind.is(py.get_type::<PyBool>()) {
+        Ok(write_each(out, &rows, side, |list, at| bool_at(list, at).map(|flag| [flag.into()]))
+            .is_some())
+    } else {
+        Err(PyValueError::new_err(format!("{kind} is not a type of number")))
+    }
+}
+
+fn write_each<const BYTES: usize>(
+    out: &mut [MaybeUninit<u8>],
+    rows: &[Bound<PyAny>],
+    side: Side,
+    bytes_at: impl Fn(&Bound<PyList>, usize) -> Option<[u8; BYTES]>,
+) -> Option<()> {
+    let (items, _) = out.as_chunks_mut::<BYTES>();
+    let width = items.len().checked_div(rows.len())?;
+    for (row, start) in rows.iter().zip((0..).map(|row| row * width)) {
+        let list = row.cast_exact::<PyList>().ok()?;
+        for (at, item) in
+            side.content_of(&mut items[start..start + width], list.len())?.iter_mut().enumerate()
+        {
+            *item = bytes_at(list, at)?.map(MaybeUninit::new);
+        }
+    }
+    Some(())
+}
+
+/// Copies each run of `lengths` rows into its slot of `width` rows, and leaves the rest of each.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn spread_rows(
+    mut out: Bound<PyAny>,
+    mut rows: Bound<PyAny>,
+    lengths: Vec<usize>,
+    width: usize,
+    pad_left: bool,
+) -> PyResult<()> {
+    spread(fresh_bytes(&mut rows)?, &lengths, width, side(pad_left), fresh_bytes(&mut out)?)
+        .map_err(to_python)
+}

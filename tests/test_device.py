@@ -1,0 +1,211 @@
+"""Pinning and `device=`, as far as a machine without a GPU can test them."""
+
+import contextlib
+import dataclasses
+from collections import UserDict, namedtuple
+from types import SimpleNamespace
+
+import croupier
+import numpy as np
+import pytest
+import torch
+import torch.utils.data as theirs
+from croupier import _memory
+from croupier.dataloader import _device
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import assert_matches_torch, assert_same, is_whole_batch
+from torch.nn.utils.rnn import pack_sequence
+from trees import structures, trees
+
+X = torch.arange(12.0).view(6, 2)
+Pair = namedtuple("Pair", "left right")
+
+without_gpu = pytest.mark.skipif(torch.accelerator.is_available(), reason="needs no accelerator")
+
+
+@pytest.fixture
+def pinned(monkeypatch):
+    """Every tensor that the loader asks to have pinned."""
+    made = []
+    monkeypatch.setattr(_memory, "can_pin", lambda: True)
+    monkeypatch.setattr(
+        _memory, "pinned", lambda *spec: made.append(_memory.on_heap(*spec)) or made[-1]
+    )
+    return made
+
+
+@without_gpu
+@pytest.mark.filterwarnings("ignore:'pin_memory' argument is set")
+@pytest.mark.parametrize(
+    ("dataset", "collate"),
+    [
+        (theirs.StackDataset(X, X.numpy(), X.to(torch.float8_e5m2)), None),
+        (theirs.TensorDataset(torch.randn(6, 2, 4, 4, 3).permute(0, 1, 4, 2, 3)), None),
+        ([(X[0], np.ones(2), np.float32(1), 1, 1.5, True)] * 6, None),
+        (
+            [([1] * n, torch.ones(n), np.ones(n)) for n in range(1, 7)],
+            croupier.SkipNone(croupier.PadCollate()),
+        ),
+    ],
+)
+def test_batches_are_written_straight_into_fresh_pinned_tensors(dataset, collate, pinned):
+    batches = list(croupier.DataLoader(dataset, 4, collate_fn=collate, pin_memory=True))
+    assert [tensor.data_ptr() for batch in batches for tensor in batch] == [
+        tensor.data_ptr() for tensor in pinned
+    ]
+    assert_same(batches, list(theirs.DataLoader(dataset, 4, collate_fn=collate)))
+
+
+@without_gpu
+@pytest.mark.parametrize("workers", [0, 1])
+def test_pinning_without_an_accelerator_warns_as_torch_does(workers):
+    for dataset in (X, list(X)):
+        with pytest.warns(UserWarning, match="no accelerator"):
+            batches = list(croupier.DataLoader(dataset, 4, num_workers=workers, pin_memory=True))
+        assert_same(batches, list(theirs.DataLoader(dataset, 4)))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    parts: list
+    name: str
+
+
+class Movable:
+    def to(self, device):
+        return f"moved to {device}"
+
+
+def nested(samples):
+    x = torch.stack(samples)
+    return {
+        "plain": (x, [x, "text", None, 3], Pair(x, range(2))),
+        "objects": [UserDict(x=x), Frozen([x], "a"), SimpleNamespace(x={"x": x}, n=1)],
+        "own": (Movable(), pack_sequence(samples), np.ones(2)),
+    }
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_container_is_moved(workers):
+    (batch,) = croupier.DataLoader(X, 6, collate_fn=nested, device="meta", num_workers=workers)
+    x = torch.empty(6, 2, device="meta")
+    mapping, frozen, namespace = batch["objects"]
+    movable, packed, array = batch["own"]
+    assert repr(batch["plain"]) == repr((x, [x, "text", None, 3], Pair(x, range(2))))
+    assert (type(mapping), frozen.name, namespace.n) == (UserDict, "a", 1)
+    assert all(
+        tensor.is_meta for tensor in (mapping["x"], frozen.parts[0], namespace.x["x"], packed.data)
+    )
+    assert (movable, packed.batch_sizes.tolist(), type(array)) == (
+        "moved to meta",
+        [6, 6],
+        np.ndarray,
+    )
+
+
+def test_the_cpu_as_a_device_changes_nothing():
+    def program(data):
+        loader = data.DataLoader(
+            X, 4, shuffle=True, **({"device": "cpu"} if data is croupier else {})
+        )
+        return len(iter(loader)), list(loader)
+
+    assert_matches_torch(program)
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "xla", "gpu", 3.5])
+def test_a_device_that_is_not_there_is_refused_at_once(device):
+    with pytest.raises(RuntimeError, match=f"device={device!r} is not available"):
+        croupier.DataLoader(X, device=device)
+
+
+def test_device_is_a_plain_attribute_unless_a_subclass_has_its_own():
+    class Mine(croupier.DataLoader):
+        def __init__(self, dataset):
+            self.device = "meta"
+            super().__init__(dataset)
+
+    loader = croupier.DataLoader(X)
+    loader.device = "meta"
+    assert next(iter(loader)).is_meta
+    assert "device: meta" in loader.explain()
+    assert (Mine(X).device, next(iter(Mine(X))).is_cpu) == ("meta", True)
+
+
+@given(st.data(), st.integers(1, 9), st.integers(1, 9))
+def test_the_gather_for_tensors_on_a_device_run_on_the_cpu(choose, n, batch_size):
+    tree = choose.draw(structures.flatmap(lambda structure: trees(n, structure)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("croupier.dataloader._columns.is_in_host_memory", lambda tensor: False)
+        patch.delattr("croupier.dataloader._per_sample._read")
+        assert_matches_torch(
+            lambda data: list(data.DataLoader(tree(data), batch_size, shuffle=True))
+        )
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_channels_last_rows_on_a_device(parts, monkeypatch):
+    monkeypatch.setattr("croupier.dataloader._columns.is_in_host_memory", lambda tensor: False)
+    videos = theirs.ConcatDataset(torch.randn(6, 2, 4, 5, 3).permute(0, 1, 4, 2, 3).chunk(parts))
+    assert_matches_torch(lambda data: list(data.DataLoader(videos, 4, shuffle=True)))
+
+
+def test_tensors_on_a_device_take_one_index_select_a_column(monkeypatch):
+    calls, select = [], torch.Tensor.index_select
+    monkeypatch.setattr(
+        torch.Tensor, "index_select", lambda *args: calls.append(1) or select(*args)
+    )
+    loader = croupier.DataLoader(theirs.TensorDataset(X.to("meta"), X, X[:, 0].to("meta")), 6)
+    ((first, on_cpu, last),) = loader
+    assert is_whole_batch(loader)
+    assert (first.shape, last.shape, first.is_meta, len(calls)) == ((6, 2), (6,), True, 2)
+    assert torch.equal(on_cpu, X)
+
+
+def test_the_look_ahead_is_one_batch_and_an_error_waits_for_its_turn():
+    log = []
+
+    def start(batch):
+        log.append(f"start {batch}")
+        return lambda: batch
+
+    batches = _device.LookAhead(map(int, ["0", "1", "x", "3"]), start)
+    assert not log
+    log += [next(batches)]
+    log += [next(batches)]
+    with pytest.raises(ValueError, match="'x'"):
+        next(batches)
+    assert list(batches) == [3]
+    assert log == ["start 0", "start 1", 0, 1, "start 3"]
+
+
+def test_the_order_of_cuda_calls(monkeypatch):
+    """Stand-ins for torch's streams record the protocol. Only a GPU can show that it suffices."""
+    log, active = [], ["consumer"]
+    consumer = SimpleNamespace(
+        name="consumer", wait_event=lambda event: log.append(f"wait for {event}")
+    )
+    side = SimpleNamespace(name="side", record_event=lambda: log.append("record") or "event")
+
+    @contextlib.contextmanager
+    def use(stream):
+        active.append(stream.name)
+        yield
+        active.pop()
+
+    monkeypatch.setattr(_device, "_side_stream", lambda device: side)
+    monkeypatch.setattr(
+        _device, "_pinned", lambda tensor: log.append(f"copy on {active[-1]}") or tensor
+    )
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: consumer)
+    monkeypatch.setattr(torch.cuda, "stream", use)
+    monkeypatch.setattr(
+        torch.Tensor, "record_stream", lambda _, stream: log.append(f"keep for {stream.name}")
+    )
+    monkeypatch.setattr(Movable, "to", lambda *_: log.append(f"own copy on {active[-1]}"))
+
+    finish = _device.start_cuda_copy(torch.device("meta"), [X, Movable()])
+    assert log == ["copy on side", "own copy on consumer", "record"]
+    assert finish()[0].is_meta
+    assert log[3:] == ["wait for event", "keep for consumer"]

@@ -1,0 +1,120 @@
+"""Real pinned memory and real CUDA streams. `make gpu` runs these against an installed wheel."""
+
+import croupier
+import numpy as np
+import pytest
+import torch
+import torch.utils.data as theirs
+from oracle import assert_matches_torch, is_whole_batch
+from torch.nn.utils.rnn import pack_sequence
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
+]
+
+ROWS, WIDTH, BATCH = 512, 2**15, 8
+
+
+def numbered(kind):
+    """Row i is full of i, and a batch is large enough for its copy to take a while."""
+    x, y = torch.arange(ROWS).float()[:, None].repeat(1, WIDTH), np.arange(ROWS)
+    return theirs.StackDataset(x, y) if kind == "arrays" else list(zip(x, y, strict=True))
+
+
+def keep_the_gpu_busy():
+    torch.cuda._sleep(5_000_000)
+
+
+each_path = pytest.mark.parametrize(
+    ("kind", "workers"), [("arrays", 0), ("arrays", 2), ("list", 0), ("list", 2)]
+)
+
+
+@each_path
+def test_pinned_batches_are_torchs(kind, workers):
+    dataset = numbered(kind)
+    batches = assert_matches_torch(
+        lambda data: list(
+            data.DataLoader(dataset, BATCH, True, num_workers=workers, pin_memory=True)
+        )
+    )
+    assert all(tensor.is_pinned() for batch in batches for tensor in batch)
+
+
+@each_path
+def test_a_slow_consumer_that_keeps_every_batch(kind, workers):
+    kept = []
+    for batch in croupier.DataLoader(
+        numbered(kind), BATCH, True, num_workers=workers, device="cuda"
+    ):
+        keep_the_gpu_busy()
+        kept.append(batch)
+    x, y = (torch.cat(column) for column in zip(*kept, strict=True))
+    assert x.is_cuda
+    assert sorted(y.tolist()) == list(range(ROWS))
+    assert bool((x == y[:, None]).all())
+
+
+@each_path
+@pytest.mark.parametrize("is_slow", [False, True])
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_a_consumer_that_drops_each_batch_before_its_kernels_run(
+    kind, workers, is_slow, has_own_stream
+):
+    sums = []
+    with torch.cuda.stream(torch.cuda.Stream() if has_own_stream else None):
+        for x, _ in croupier.DataLoader(numbered(kind), BATCH, num_workers=workers, device="cuda"):
+            if is_slow:
+                keep_the_gpu_busy()
+            sums.append(x.sum(dim=1, dtype=torch.double))
+        assert torch.cat(sums).tolist() == [row * WIDTH for row in range(ROWS)]
+
+
+def test_the_users_own_non_blocking_copies_are_safe():
+    copies = []
+    for x, _ in croupier.DataLoader(numbered("arrays"), BATCH, pin_memory=True):
+        keep_the_gpu_busy()
+        copies.append(x.to("cuda", non_blocking=True))
+    assert torch.cat(copies)[:, -1].tolist() == list(range(ROWS))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.bfloat16, torch.bool, torch.uint8, torch.complex64]
+)
+@pytest.mark.parametrize("parts", [1, 3])
+def test_tensors_on_the_gpu_are_gathered_there(dtype, parts):
+    x = torch.randint(3, (5, 30), device="cuda").to(dtype).T
+    dataset = theirs.StackDataset(theirs.ConcatDataset(x.chunk(parts)), torch.arange(30))
+    assert is_whole_batch(croupier.DataLoader(dataset))
+    assert_matches_torch(lambda data: list(data.DataLoader(dataset, 8, shuffle=True)))
+    assert torch.equal(next(iter(croupier.DataLoader(dataset, 30, device="cuda")))[0], x)
+
+
+def test_odd_contents_reach_the_gpu():
+    def collate(samples):
+        x = torch.stack(samples)
+        return x[:1].expand(4, 2), x.to_sparse(), pack_sequence(samples), x.cuda(), x[:0]
+
+    (batch,) = croupier.DataLoader(torch.ones(3, 2), 3, collate_fn=collate, device="cuda")
+    assert all(part.is_cuda for part in batch)
+    assert [float(part.data.sum()) for part in batch] == [8, 6, 6, 6, 0]
+
+
+def test_a_default_device_of_cuda():
+    def program(data):
+        with torch.device("cuda"):
+            generator = torch.Generator("cuda").manual_seed(1)
+            return list(data.DataLoader(np.arange(9), 4, shuffle=True, generator=generator))
+
+    assert_matches_torch(program)
+
+
+def test_weights_on_the_gpu():
+    def draws(device):
+        torch.manual_seed(0)
+        return list(
+            croupier.WeightedRandomSampler(torch.tensor([3.0, 0, 1], device=device).double(), 40)
+        )
+
+    assert draws("cuda") == draws("cpu")

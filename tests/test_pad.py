@@ -1,0 +1,174 @@
+"""`PadCollate`."""
+
+import pickle
+from collections import namedtuple
+
+import croupier
+import numpy as np
+import pytest
+import torch
+from croupier import PadCollate, SkipNone
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import assert_same
+
+FORMS = {
+    "ints": (list, torch.int64),
+    "floats": (lambda row: list(map(float, row)), torch.float64),
+    "NumPy scalars": (lambda row: list(np.array(row, "i2")), torch.int16),
+    "arrays": (lambda row: np.array(row, "f4"), torch.float32),
+    "reversed arrays": (lambda row: np.array(row[::-1], "i4")[::-1], torch.int32),
+    "tensors": (lambda row: torch.tensor(row, dtype=torch.bfloat16), torch.bfloat16),
+    "strided tensors": (lambda row: torch.tensor(row).repeat_interleave(2)[::2], torch.int64),
+}
+
+
+@given(
+    st.lists(st.lists(st.integers(-99, 99), max_size=9), min_size=1, max_size=5).filter(any),
+    st.sampled_from(list(FORMS.values())),
+    st.integers(-100, 100),
+    st.integers(1, 5),
+    st.sampled_from(["left", "right"]),
+)
+def test_random_rows(rows, form, value, multiple, side):
+    make, dtype = form
+    width = next(width for width in range(0, 99, multiple) if width >= max(map(len, rows)))
+    paddings = [[value] * (width - len(row)) for row in rows]
+    expected = [
+        pad + row if side == "left" else row + pad for row, pad in zip(rows, paddings, strict=True)
+    ]
+    collate = PadCollate(value, multiple_of=multiple, side=side, return_lengths=True)
+    assert_same(
+        collate(list(map(make, rows))),
+        (torch.tensor(expected, dtype=dtype), torch.tensor(list(map(len, rows)))),
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        torch.clone,
+        torch.Tensor.numpy,
+        torch.Tensor.tolist,
+        lambda row: np.asfortranarray(row.numpy()),
+    ],
+)
+def test_only_the_first_axis_is_padded(form):
+    rows = [torch.randn(length, 2, 3, dtype=torch.double) for length in (2, 0, 5)]
+    expected = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    assert_same(PadCollate()([{"x": form(row)} for row in rows]), {"x": expected})
+
+
+def test_a_dict_with_a_value_by_key_and_lengths():
+    samples = [
+        {"ids": [5, 6, 7], "labels": [1, 2, 3], "mask": [True] * 3, "meta": ("a", 0.5)},
+        {"ids": [8], "labels": [4], "mask": [True], "meta": ("b", 1.5)},
+    ]
+    batch, lengths = pickle.loads(pickle.dumps(PadCollate({"labels": -100}, return_lengths=True)))(
+        samples
+    )
+    expected = {
+        "ids": torch.tensor([[5, 6, 7], [8, 0, 0]]),
+        "labels": torch.tensor([[1, 2, 3], [4, -100, -100]]),
+        "mask": torch.tensor([[True, True, True], [True, False, False]]),
+        "meta": [("a", "b"), torch.tensor([0.5, 1.5], dtype=torch.double)],
+    }
+    assert_same(batch, expected)
+    assert_same(
+        lengths,
+        dict.fromkeys(["ids", "labels", "mask"], torch.tensor([3, 1])) | {"meta": [None, None]},
+    )
+
+
+Pair = namedtuple("Pair", "source target")
+
+
+@pytest.mark.parametrize(
+    ("form", "key"), [(tuple, 1), (list, 1), (Pair._make, 1), (Pair._make, "target")]
+)
+def test_a_value_by_position(form, key):
+    source, target = PadCollate({key: np.int64(-1)})([form(([1], [2, 3])), form(([4, 5], [6]))])
+    assert (source.tolist(), target.tolist()) == ([[1, 0], [4, 5]], [[2, 3], [6, -1]])
+
+
+def test_the_innermost_key_wins():
+    samples = [{"a": {"x": [1] * n, "y": [1] * n}} for n in (0, 1)]
+    batch = PadCollate({"a": 7, "y": 9})(samples)["a"]
+    assert (batch["x"].tolist(), batch["y"].tolist()) == ([[7], [1]], [[9], [1]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([[], []], torch.zeros(2, 0, dtype=torch.int64)),
+        ([[1], [2, 0.5]], torch.tensor([[1, 0], [2, 0.5]], dtype=torch.double)),
+        ([np.array([]), np.array([3])], torch.tensor([[0], [3]])),
+        ([[1, 2], np.array([3]), torch.tensor([4])], torch.tensor([[1, 2], [3, 0], [4, 0]])),
+        ([torch.tensor([1]), torch.tensor([0.5])], torch.tensor([[1.0], [0.5]])),
+        ([torch.ones(0, 2)] * 2, torch.ones(2, 0, 2)),
+        ([[7, torch.ones(1)]], [torch.tensor([7]), torch.ones(1, 1)]),
+        ([(1, 2), (3, 4)], [torch.tensor([1, 3]), torch.tensor([2, 4])]),
+    ],
+)
+def test_corners(rows, expected):
+    assert_same(PadCollate()(rows), expected)
+
+
+def test_gradients_flow_through():
+    short = torch.ones(1, requires_grad=True)
+    batch = PadCollate(5, side="left")([torch.ones(2), short])
+    (batch * torch.tensor([2, 3])).sum().backward()
+    assert (batch.tolist(), short.grad.tolist()) == ([[1, 1], [5, 1]], [3])
+
+
+@pytest.mark.parametrize(
+    ("value", "rows", "error", "message"),
+    [
+        (-100, [{"m": [True]}], ValueError, r"\['m'\] with -100.*bool"),
+        (-1, [np.ones(1, "u1")], ValueError, "uint8"),
+        (0.5, [[1]], ValueError, "int64"),
+        (float("nan"), [[1]], ValueError, "int64"),
+        (-1e9, [torch.ones(1).half()], ValueError, "float16"),
+        (
+            0,
+            [np.ones((1, 2)), np.ones((2, 3))],
+            RuntimeError,
+            r"\(1, 2\), but sample 1 .* \(2, 3\)",
+        ),
+        (0, [([[1], [2, 3]],)], RuntimeError, "sample 0 is ragged"),
+        (0, [[1], [2, "a"]], TypeError, "sample 1 has dtype <U"),
+        (0, [[1], 2], TypeError, "only some samples"),
+        (0, [[1], None], TypeError, "SkipNone"),
+    ],
+)
+def test_what_cannot_be_padded(value, rows, error, message):
+    with pytest.raises(error, match=message):
+        PadCollate(value)(rows)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"multiple_of": 0},
+        {"multiple_of": 1.5},
+        {"side": "up"},
+        {"pad_value": None},
+        {"pad_value": {"a": "b"}},
+    ],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        PadCollate(**options)
+
+
+def test_a_key_that_matches_no_field_warns():
+    with pytest.warns(UserWarning, match="'label'"):
+        PadCollate({"label": -100})([{"labels": [1]}])
+
+
+@pytest.mark.parametrize("length", [3, 100_000])
+def test_in_a_worker_behind_skip_none(length):
+    dataset = [([1] * length, np.ones(length)), None, ([2], np.ones(1))]
+    collate = PadCollate(float("-1"), return_lengths=True)
+    loader = croupier.DataLoader(dataset, 3, collate_fn=SkipNone(collate), num_workers=1)
+    assert_same(list(loader), [collate(dataset[::2])])
