@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from croupier._core import populate
 from croupier._torch_internals import shared_empty
 
 # Makes a fresh, contiguous CPU tensor.
@@ -26,8 +27,11 @@ def pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
 
 
 def for_leaving_a_worker(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    is_small = math.prod(shape) * dtype.itemsize <= INLINE_BYTES
-    return on_heap(shape, dtype) if is_small else shared_empty(shape, dtype)
+    if math.prod(shape) * dtype.itemsize <= INLINE_BYTES:
+        return on_heap(shape, dtype)
+    tensor = shared_empty(shape, dtype)
+    populate(tensor)
+    return tensor
 
 
 def can_pin() -> bool:

@@ -9,7 +9,7 @@ from croupier.dataset._concat import ConcatDataset
 T_co = TypeVar("T_co", covariant=True)
 
 # A split holds its indices under this name, until someone reads or replaces `indices`. They are
-# the bytes of int64 values, which even `torch.load(weights_only=True)` accepts.
+# a type code and bytes, which even `torch.load(weights_only=True)` accepts.
 COMPACT = "_croupier_compact_indices"
 
 
@@ -18,7 +18,9 @@ def compact_indices(subset: object) -> memoryview | None:
     stored = vars(subset)
     if "indices" in stored or COMPACT not in stored:
         return None
-    return memoryview(stored[COMPACT]).cast("q")
+    code, data = stored[COMPACT]
+    indices: memoryview = memoryview(data).cast(code)
+    return indices
 
 
 def keys_of(subset: theirs.Subset[Any]) -> Any:
@@ -81,5 +83,6 @@ _GETITEM = Subset.__getitem__
 
 def compact_subset(dataset: theirs.Dataset[T_co], indices: IndexArray) -> Subset[T_co]:
     subset: Subset[T_co] = Subset.__new__(Subset)
-    vars(subset).update({"dataset": dataset, COMPACT: indices.tobytes()})
+    code = "I" if indices.max(initial=0) < 2**32 else "q"
+    vars(subset).update({"dataset": dataset, COMPACT: (code, indices.astype(code).tobytes())})
     return subset

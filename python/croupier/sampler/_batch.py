@@ -38,7 +38,8 @@ def batches(batch_sampler: theirs.BatchSampler, *, compact: bool = False) -> Ite
 
     Its attributes are read when torch reads them, since frameworks set them after `iter()`.
     """
-    size, drop_last = _size_of(batch_sampler), batch_sampler.drop_last
+    given_size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
+    size = min(index(given_size), ENDLESS)
     indices = open_pass(batch_sampler.sampler)
     if indices is None:
         # `islice` would call `iter()` for each batch, which restarts a sampler that returns self.
@@ -51,12 +52,7 @@ def batches(batch_sampler: theirs.BatchSampler, *, compact: bool = False) -> Ite
 
     while len(batch := take(size)) == size > 0:
         yield batch
-        if not drop_last:
-            size = _size_of(batch_sampler)
+        if batch_sampler.batch_size is not given_size and not drop_last:
+            size = min(index(given_size := batch_sampler.batch_size), ENDLESS)
     if len(batch) > 0 and not drop_last:
         yield batch
-
-
-def _size_of(batch_sampler: theirs.BatchSampler) -> int:
-    size = index(batch_sampler.batch_size)
-    return size if size < ENDLESS else ENDLESS

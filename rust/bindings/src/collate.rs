@@ -7,17 +7,15 @@
 use std::mem::MaybeUninit;
 
 use croupier_core::gather::{Side, spread, stack_rows};
-use numpy::{
-    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
-};
+use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyType};
 
 use crate::error::{run, to_python};
-use crate::lists::{bool_at, float_at, int_at, new_list};
-use crate::source::{fresh_bytes, ndarray_as_row};
+use crate::lists::{bool_at, entry_addresses, float_at, int_at, new_list};
+use crate::source::{as_rows, fresh_bytes};
 
 fn side(pad_left: bool) -> Side {
     if pad_left { Side::Left } else { Side::Right }
@@ -30,26 +28,30 @@ pub fn dict_columns<'py>(
     samples: &Bound<'py, PyAny>,
     keys: Vec<Bound<'py, PyAny>>,
 ) -> PyResult<Option<Vec<Bound<'py, PyList>>>> {
-    let (mut values, mut count) = (Vec::new(), 0);
+    let py = samples.py();
+    let mut columns: Vec<_> =
+        keys.iter().map(|_| Vec::with_capacity(samples.len().unwrap_or(0))).collect();
     for sample in samples.try_iter()? {
         let Ok(sample) = sample?.cast_into_exact::<PyDict>() else { return Ok(None) };
         if sample.len() != keys.len() {
             return Ok(None);
         }
-        // Samples from one line of code have the same key objects in the same order.
-        let start = values.len();
-        let in_order = sample.iter().zip(&keys).take_while(|((own, _), key)| own.is(*key));
-        values.extend(in_order.map(|((_, value), _)| value));
-        for key in &keys[values.len() - start..] {
-            let Some(value) = sample.get_item(key)? else { return Ok(None) };
-            values.push(value);
+        let mut entries = entry_addresses(&sample);
+        for (column, key) in columns.iter_mut().zip(&keys) {
+            // Samples from one line of code have the same key objects in the same order.
+            let value = match entries.next() {
+                Some((own, value)) if own == key.as_ptr() => {
+                    // SAFETY: the dict holds the value, and no Python code has run since it was found.
+                    Some(unsafe { Bound::from_borrowed_ptr(py, value) })
+                }
+                _ => sample.get_item(key)?,
+            };
+            let Some(value) = value else { return Ok(None) };
+            column.push(value);
         }
-        count += 1;
     }
-    let column = |key: usize| {
-        new_list(samples.py(), count, |sample| Ok(values[sample * keys.len() + key].clone()))
-    };
-    (0..keys.len()).map(column).collect::<PyResult<_>>().map(Some)
+    let as_list = |column: Vec<Bound<'py, PyAny>>| new_list(py, column.into_iter().map(Ok));
+    columns.into_iter().map(as_list).collect::<PyResult<_>>().map(Some)
 }
 
 /// Stacks NumPy arrays of one type, dtype and shape, whatever their strides.
@@ -59,23 +61,10 @@ pub fn stack_arrays(mut out: Bound<PyAny>, samples: Vec<Bound<PyAny>>) -> PyResu
     let Some(Ok(first)) = samples.first().map(|first| first.cast::<PyUntypedArray>()) else {
         return Ok(false);
     };
-    let (py, dtype) = (first.py(), first.dtype());
-    let mut rows = Vec::with_capacity(samples.len());
-    for sample in &samples {
-        match sample.cast::<PyUntypedArray>() {
-            Ok(array)
-                if array.get_type_ptr() == first.get_type_ptr()
-                    && array.shape() == first.shape()
-                    && array.dtype().is_equiv_to(&dtype) =>
-            {
-                // SAFETY: `samples` holds each array until the copy is done, so NumPy will not move it.
-                rows.push(unsafe { ndarray_as_row(array, dtype.itemsize())? });
-            }
-            _ => return Ok(false),
-        }
-    }
+    // SAFETY: `samples` holds each array until the copy is done, so NumPy will not move it.
+    let Some(rows) = (unsafe { as_rows(&samples, first)? }) else { return Ok(false) };
     let out = fresh_bytes(&mut out)?;
-    run(py, out.len() / 8, |interrupt| stack_rows(&rows, out, interrupt))?;
+    run(first.py(), out.len() / 8, |interrupt| stack_rows(&rows, out, interrupt))?;
     Ok(true)
 }
 
@@ -159,4 +148,12 @@ pub fn spread_rows(
 ) -> PyResult<()> {
     spread(fresh_bytes(&mut rows)?, &lengths, width, side(pad_left), fresh_bytes(&mut out)?)
         .map_err(to_python)
+}
+
+/// Makes the pages of a fresh tensor resident.
+#[pyfunction]
+pub fn populate(mut out: Bound<PyAny>) -> PyResult<()> {
+    let (py, bytes) = (out.py(), fresh_bytes(&mut out)?);
+    py.detach(|| croupier_core::populate(bytes));
+    Ok(())
 }

@@ -20,7 +20,9 @@ mod watch;
 mod _core {
     #[pymodule_export]
     use crate::{
-        collate::{dict_columns, spread_rows, stack_arrays, stack_scalars, write_numbers},
+        collate::{
+            dict_columns, populate, spread_rows, stack_arrays, stack_scalars, write_numbers,
+        },
         concat::{locate, locate_one},
         generator::PrivateGenerator,
         lists::{index_array, pick},

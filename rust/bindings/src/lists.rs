@@ -18,28 +18,27 @@ use crate::torch;
 
 const ITEMS_PER_SIGNAL_CHECK: usize = 1 << 16;
 
-/// A fresh list of `len` items.
+/// A fresh list of `items`.
 #[inline]
 pub fn new_list<'py>(
     py: Python<'py>,
-    len: usize,
-    mut item: impl FnMut(usize) -> PyResult<Bound<'py, PyAny>>,
+    mut items: impl ExactSizeIterator<Item = PyResult<Bound<'py, PyAny>>>,
 ) -> PyResult<Bound<'py, PyList>> {
+    let len = items.len();
     // SAFETY: `PyList_New` returns a new list, or null with an exception set.
     let list = unsafe {
         Bound::from_owned_ptr_or_err(py, ffi::PyList_New(len.cast_signed()))?.cast_into_unchecked()
     };
     // SAFETY: a new list is tracked. Until it is full, `gc.get_objects` must not hand it out.
     unsafe { ffi::PyObject_GC_UnTrack(list.as_ptr().cast()) };
-    for start in (0..len).step_by(ITEMS_PER_SIGNAL_CHECK) {
-        py.check_signals()?;
-        for slot in start..len.min(start + ITEMS_PER_SIGNAL_CHECK) {
-            // SAFETY: the slot exists, and takes over the reference. If an item fails, dropping the
-            // list passes over the slots that are still null.
-            unsafe {
-                ffi::PyList_SetItem(list.as_ptr(), slot.cast_signed(), item(slot)?.into_ptr())
-            };
+    for slot in 0..len {
+        if slot % ITEMS_PER_SIGNAL_CHECK == 0 {
+            py.check_signals()?;
         }
+        let item = items.next().expect("the iterator knows its length")?;
+        // SAFETY: the slot exists, and takes over the reference. If an item fails, dropping the
+        // list passes over the slots that are still null.
+        unsafe { ffi::PyList_SetItem(list.as_ptr(), slot.cast_signed(), item.into_ptr()) };
     }
     // SAFETY: it was untracked above, and every slot is now filled.
     unsafe { ffi::PyObject_GC_Track(list.as_ptr().cast()) };
@@ -54,7 +53,7 @@ fn new_int(py: Python<'_>, value: i64) -> PyResult<Bound<'_, PyAny>> {
 
 pub fn int_list<'py>(py: Python<'py>, indices: &[usize]) -> PyResult<Bound<'py, PyList>> {
     let indices: &[i64] = bytemuck::cast_slice(indices);
-    new_list(py, indices.len(), |slot| new_int(py, indices[slot]))
+    new_list(py, indices.iter().map(|&index| new_int(py, index)))
 }
 
 /// The address of `list[offset]`, to compare or prefetch but never to read.
@@ -163,13 +162,14 @@ pub fn pick<'py>(
 ) -> PyResult<Bound<'py, PyList>> {
     let (py, positions) = (keys.py(), positions.as_slice()?);
     let Ok(list) = keys.cast_exact::<PyList>() else {
-        return new_list(py, positions.len(), |slot| keys.get_item(new_int(py, positions[slot])?));
+        return new_list(py, positions.iter().map(|&at| keys.get_item(new_int(py, at)?)));
     };
     prefetch_items(list, positions.iter().copied());
-    new_list(py, positions.len(), |slot| match wrap_index(positions[slot], list.len()) {
+    let key = |&position| match wrap_index(position, list.len()) {
         Some(offset) => {
             int_at(list, offset).map_or_else(|| list.get_item(offset), |key| new_int(py, key))
         }
         None => Err(PyIndexError::new_err("list index out of range")),
-    })
+    };
+    new_list(py, positions.iter().map(key))
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::iter::once;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
@@ -90,25 +91,42 @@ fn is_on_cpu(tensor: &Bound<PyAny>) -> PyResult<bool> {
     tensor.getattr(intern!(tensor.py(), "is_cpu"))?.is_truthy()
 }
 
-/// A whole array, as the only row of a longer one.
+/// Each sample as the only row of an array, if all have the type, dtype and shape of `model`.
 ///
 /// # Safety
-/// It may be read only while the array lives and keeps its memory. `item_bytes` is its dtype's.
-pub unsafe fn ndarray_as_row(array: &Bound<PyUntypedArray>, item_bytes: usize) -> PyResult<Rows> {
-    let (address, only) = (ndarray_address(array) as *const u8, Axis { len: 1, stride: 0 });
-    // SAFETY: either description reaches exactly the array's elements.
-    let rows = unsafe {
-        if array.is_c_contiguous() {
-            Rows::new(address, &[only], array.len() * item_bytes)
-        } else {
-            Rows::new(
-                address,
-                &[only].into_iter().chain(ndarray_axes(array)).collect::<Vec<_>>(),
-                item_bytes,
-            )
+/// They may be read only while the samples live and keep their memory.
+pub unsafe fn as_rows(
+    samples: &[Bound<PyAny>],
+    model: &Bound<PyUntypedArray>,
+) -> PyResult<Option<Vec<Rows>>> {
+    let (dtype, shape) = (model.dtype(), model.shape());
+    let (item_bytes, bytes) = (dtype.itemsize(), model.len() * dtype.itemsize());
+    let mut rows = Vec::with_capacity(samples.len());
+    for sample in samples {
+        if sample.get_type_ptr() != model.get_type_ptr() {
+            return Ok(None);
         }
-    };
-    rows.map_err(to_python)
+        // SAFETY: it has the type of an array, and so an array's fields.
+        let (array, descr) = unsafe {
+            let array = sample.cast_unchecked::<PyUntypedArray>();
+            (array, (*array.as_array_ptr()).fields.descr)
+        };
+        let has_dtype = descr == dtype.as_dtype_ptr() || array.dtype().is_equiv_to(&dtype);
+        if !has_dtype || !array.shape().iter().eq(shape) {
+            return Ok(None);
+        }
+        let address = ndarray_address(array) as *const u8;
+        if array.is_c_contiguous() {
+            // SAFETY: these are exactly the array's bytes.
+            rows.push(unsafe { Rows::single(address, bytes) });
+        } else {
+            let axes: Vec<_> =
+                once(Axis { len: 1, stride: 0 }).chain(ndarray_axes(array)).collect();
+            // SAFETY: the axes reach exactly the array's elements.
+            rows.push(unsafe { Rows::new(address, &axes, item_bytes) }.map_err(to_python)?);
+        }
+    }
+    Ok(Some(rows))
 }
 
 /// A tensor or NumPy array that rows are read from, and how it lay in memory when first seen.

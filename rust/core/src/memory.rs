@@ -79,6 +79,11 @@ impl Buffer {
     }
 }
 
+/// Makes fresh pages resident in one call, where writing to them would fault on each.
+pub fn populate(bytes: &mut [MaybeUninit<u8>]) {
+    system::populate(bytes);
+}
+
 /// Linux grants memory that it does not have, and kills the process that then uses it.
 fn check_room<T>(len: usize, purpose: &'static str) -> Result<()> {
     let bytes = bytes_of::<T>(len);
@@ -99,12 +104,19 @@ fn out_of_memory<T>(len: usize, purpose: &'static str) -> Error {
 #[cfg(target_os = "linux")]
 mod system {
     use std::fs::read_to_string;
+    use std::mem::MaybeUninit;
 
     #[allow(unsafe_code)]
     pub fn ask_for_huge_pages(pages: &mut [u8]) {
         // SAFETY: the range is ours, and this advice leaves its contents alone. A refusal costs
         // only speed.
         unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
+    }
+
+    #[allow(unsafe_code)]
+    pub fn populate(pages: &mut [MaybeUninit<u8>]) {
+        // SAFETY: as above. It is refused before Linux 5.14, and unless the range starts a page.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_POPULATE_WRITE) };
     }
 
     /// The most bytes that one allocation could get: what is available, within a container's limit.
@@ -124,6 +136,8 @@ mod system {
 #[cfg(not(target_os = "linux"))]
 mod system {
     pub fn ask_for_huge_pages(_pages: &mut [u8]) {}
+
+    pub fn populate(_pages: &mut [std::mem::MaybeUninit<u8>]) {}
 
     pub fn room() -> Option<u128> {
         None

@@ -84,6 +84,21 @@ impl Rows {
         Ok(Self { base, first_axis, scattered, run, row_bytes })
     }
 
+    /// A single row of `bytes` contiguous bytes.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline]
+    pub unsafe fn single(base: *const u8, bytes: usize) -> Self {
+        Self {
+            base,
+            first_axis: Axis { len: 1, stride: 0 },
+            scattered: Vec::new(),
+            run: bytes,
+            row_bytes: bytes,
+        }
+    }
+
     /// The number of rows.
     pub fn count(&self) -> usize {
         self.first_axis.len
