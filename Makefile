@@ -15,7 +15,7 @@ test: lint build
 demo: build
 	$(BIN)/python examples/digits.py
 
-bench: build
+bench: $(VENV)/bench.installed build
 	$(BIN)/python benches/compare.py $(ONLY)
 
 # Needs no Rust and no build: only $(PYTHON) with the wheel and pytest.

@@ -7,10 +7,17 @@ import sys
 import gpu_cases
 import index_cases
 import loader_cases
+import rewrite_cases
 import sample_cases
 import torch
 
-CASES = [*index_cases.CASES, *loader_cases.CASES, *sample_cases.CASES, *gpu_cases.CASES]
+CASES = [
+    *index_cases.CASES,
+    *loader_cases.CASES,
+    *sample_cases.CASES,
+    *rewrite_cases.CASES,
+    *gpu_cases.CASES,
+]
 
 
 def main(names: list[str]) -> None:

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import pytest
@@ -13,6 +14,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Tests hand local functions to workers. Those of the other start methods name them.
+if "fork" in multiprocessing.get_all_start_methods():
+    multiprocessing.set_start_method("fork")
 
 pytest.register_assert_rewrite("oracle")
 

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 import torch.utils.data
 
+FORKING = "import multiprocessing; multiprocessing.set_start_method('fork')\n"
+
 
 def assert_same(ours, theirs):
     """Equal containers and, for tensors, equal dtypes, shapes, strides and bytes."""
@@ -65,7 +67,7 @@ def is_whole_batch(loader):
 
 def run_python(script, *arguments, timeout=120):
     """Runs `script` in a new interpreter, and returns what it printed."""
-    command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+    command = [sys.executable, "-c", FORKING + textwrap.dedent(script), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,5 +1,6 @@
 """`default_collate` and `SkipNone`."""
 
+import dataclasses
 import enum
 import pickle
 import warnings
@@ -23,6 +24,15 @@ Pair = namedtuple("Pair", "left right")
 
 class Level(enum.IntEnum):
     LOW = 1
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+@dataclasses.dataclass
+class Record:
+    value: object
 
 
 def rows_of(n):
@@ -90,6 +100,7 @@ VIDEO = torch.randn(2, 4, 5, 3).permute(0, 3, 1, 2)
 @pytest.mark.parametrize(
     "batch",
     [
+        [1, None], [0.5, None], [torch.ones(1), None], [Attributes(a=1)] * 2,
         [], [None], [1j], [object()], [{}, {}], [(), ()], [2**63], [1, 2**70], [0.5, 2**53 + 1],
         [1, np.int32(2)], [np.int32(2), 1.5], [np.float32(1), np.float64(2)], [Level.LOW, 2],
         [np.str_("a")], [np.array(["a"])], [np.array([None])], [np.datetime64("2020")],
@@ -165,8 +176,8 @@ def test_a_shape_mismatch_names_the_field_the_samples_and_the_cure(ones, workers
         ([None, 1], TypeError, "sample 0 is None.*SkipNone"),
         ([(1, 2), None], TypeError, "sample 1 is None.*SkipNone"),
         ([{"a": 1}, None], TypeError, "sample 1 is None.*SkipNone"),
-        ([Pair(1, np.ones(1)), Pair(1, None)], TypeError, r"\['right'\]: sample 1 is None"),
-        ([{"a": 1}, {"a": None}], TypeError, r"\['a'\]: sample 1 is None"),
+        ([Pair(1, np.ones(1)), Pair(1, None)], RuntimeError, r"\['right'\]: sample 1 is None"),
+        ([{"a": 1}, {"a": None}], RuntimeError, r"\['a'\]: sample 1 is None"),
         ([{"a": 1}, {"b": 1}], KeyError, "sample 1 lacks this key"),
         ([{"a": object()}], TypeError, r"\['a'\].*found <class 'object'>"),
     ],
@@ -206,7 +217,10 @@ def test_skip_none(form, workers):
 
 def test_skip_none_elsewhere():
     skip = pickle.loads(pickle.dumps(SkipNone(len)))
-    assert (skip([np.ones(2), None, {"a": None}, "text"]), skip([None])) == (2, None)
+    assert (skip([np.ones(2), None, {"a": None}, [Record(None)], "text"]), skip([None])) == (
+        2,
+        None,
+    )
     assert list(theirs.DataLoader([None, 1], collate_fn=skip)) == [None, 1]
     assert list(croupier.DataLoader([None, 1], collate_fn=lambda batch: skip(batch))) == [1]
     with pytest.raises(TypeError, match=r"SkipNone\(\)"):

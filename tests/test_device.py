@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections import UserDict, namedtuple
+from collections import UserDict, UserString, namedtuple
 from types import SimpleNamespace
 
 import croupier
@@ -102,6 +102,39 @@ def test_every_container_is_moved(workers):
         [6, 6],
         np.ndarray,
     )
+
+
+def test_attributes_of_any_kind_of_batch_are_moved_but_not_the_objects_it_refers_to():
+    class Slotted:
+        __slots__ = ("parts", "source", "unset")
+
+    class Tagged(dict):
+        pass
+
+    class InPlace:
+        def to(self, device):
+            self.device = device
+
+    batch = Slotted()
+    batch.source, batch.parts = (
+        theirs.TensorDataset(X),
+        [Frozen([X], "a"), Tagged(x=X), InPlace(), UserString("a")],
+    )
+    batch.parts[1].mask = X
+    (moved,) = croupier.DataLoader([0], collate_fn=lambda _: batch, device="meta")
+    frozen, tagged, in_place, text = moved.parts
+    assert all(tensor.is_meta for tensor in (frozen.parts[0], tagged["x"], tagged.mask))
+    assert (in_place.device.type, text, moved.source) == ("meta", "a", batch.source)
+    assert batch.parts[1].mask is X
+
+
+def test_a_workers_batch_for_cuda_is_pinned_where_it_can_be(monkeypatch):
+    monkeypatch.setattr(_device, "_pinned", lambda tensor: "pinned")
+    elsewhere = X.to("meta")
+    assert _device.Pinnable({"x": X, "y": elsewhere}).pin_memory() == {
+        "x": "pinned",
+        "y": elsewhere,
+    }
 
 
 def test_the_cpu_as_a_device_changes_nothing():

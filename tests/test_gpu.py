@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.data as theirs
+from croupier.dataloader._device import _side_stream
 from oracle import assert_matches_torch, is_whole_batch
 from torch.nn.utils.rnn import pack_sequence
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
-    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
 ]
 
 ROWS, WIDTH, BATCH = 512, 2**15, 8
@@ -71,6 +71,16 @@ def test_a_consumer_that_drops_each_batch_before_its_kernels_run(
         assert torch.cat(sums).tolist() == [row * WIDTH for row in range(ROWS)]
 
 
+def test_the_consumer_waits_for_a_slow_copy():
+    batches = iter(croupier.DataLoader(numbered("arrays"), BATCH, device="cuda"))
+    sums = []
+    for _ in range(ROWS // BATCH):
+        with torch.cuda.stream(_side_stream(torch.device("cuda", torch.cuda.current_device()))):
+            keep_the_gpu_busy()
+        sums.append(next(batches)[0].sum(dim=1, dtype=torch.double))
+    assert torch.cat(sums).tolist() == [row * WIDTH for row in range(ROWS)]
+
+
 def test_the_users_own_non_blocking_copies_are_safe():
     copies = []
     for x, _ in croupier.DataLoader(numbered("arrays"), BATCH, pin_memory=True):
@@ -91,12 +101,26 @@ def test_tensors_on_the_gpu_are_gathered_there(dtype, parts):
     assert torch.equal(next(iter(croupier.DataLoader(dataset, 30, device="cuda")))[0], x)
 
 
-def test_odd_contents_reach_the_gpu():
+@pytest.mark.parametrize("workers", [0, 1])
+def test_odd_contents_reach_the_gpu(workers):
     def collate(samples):
         x = torch.stack(samples)
-        return x[:1].expand(4, 2), x.to_sparse(), pack_sequence(samples), x.cuda(), x[:0]
+        return (
+            x[:1].expand(4, 2),
+            x.to_sparse(),
+            pack_sequence(samples),
+            x if workers else x.cuda(),
+            x[:0],
+        )
 
-    (batch,) = croupier.DataLoader(torch.ones(3, 2), 3, collate_fn=collate, device="cuda")
+    (batch,) = croupier.DataLoader(
+        torch.ones(3, 2),
+        3,
+        num_workers=workers,
+        collate_fn=collate,
+        device="cuda",
+        multiprocessing_context="fork" if workers else None,
+    )
     assert all(part.is_cuda for part in batch)
     assert [float(part.data.sum()) for part in batch] == [8, 6, 6, 6, 0]
 

@@ -107,11 +107,20 @@ def test_the_innermost_key_wins():
         ([torch.tensor([1]), torch.tensor([0.5])], torch.tensor([[1.0], [0.5]])),
         ([torch.ones(0, 2)] * 2, torch.ones(2, 0, 2)),
         ([[7, torch.ones(1)]], [torch.tensor([7]), torch.ones(1, 1)]),
+        ([([(0, 1)],), ([],)], [torch.tensor([[[0, 1]], [[0, 0]]])]),
+        ([list(torch.arange(2)), []], torch.tensor([[0, 1], [0, 0]])),
         ([(1, 2), (3, 4)], [torch.tensor([1, 3]), torch.tensor([2, 4])]),
     ],
 )
 def test_corners(rows, expected):
     assert_same(PadCollate()(rows), expected)
+
+
+def test_an_image_beside_the_tokens_is_left_alone():
+    image = torch.ones(3, 4, 4, dtype=torch.uint8)
+    images, tokens = PadCollate(-100, multiple_of=4)([(image, [1]), (image, [2])])
+    assert_same(images, torch.stack([image, image]))
+    assert tokens.tolist() == [[1, -100, -100, -100], [2, -100, -100, -100]]
 
 
 def test_gradients_flow_through():
@@ -124,11 +133,11 @@ def test_gradients_flow_through():
 @pytest.mark.parametrize(
     ("value", "rows", "error", "message"),
     [
-        (-100, [{"m": [True]}], ValueError, r"\['m'\] with -100.*bool"),
-        (-1, [np.ones(1, "u1")], ValueError, "uint8"),
-        (0.5, [[1]], ValueError, "int64"),
-        (float("nan"), [[1]], ValueError, "int64"),
-        (-1e9, [torch.ones(1).half()], ValueError, "float16"),
+        (-100, [{"m": [True]}, {"m": []}], ValueError, r"\['m'\] with -100.*bool"),
+        (-1, [np.ones(1, "u1"), []], ValueError, "uint8"),
+        (0.5, [[1], []], ValueError, "int64"),
+        (float("nan"), [[1], []], ValueError, "int64"),
+        (-1e9, [torch.ones(1).half(), []], ValueError, "float16"),
         (
             0,
             [np.ones((1, 2)), np.ones((2, 3))],
@@ -137,6 +146,9 @@ def test_gradients_flow_through():
         ),
         (0, [([[1], [2, 3]],)], RuntimeError, "sample 0 is ragged"),
         (0, [[1], [2, "a"]], TypeError, "sample 1 has dtype <U"),
+        (0, [{"t": ["a"]}, {"t": ["a", "b"]}], RuntimeError, "Only lists of numbers"),
+        (0, [[2**63], [1, 2]], TypeError, "uint64"),
+        (0, {"ids": [1]}, TypeError, "batch_size"),
         (0, [[1], 2], TypeError, "only some samples"),
         (0, [[1], None], TypeError, "SkipNone"),
     ],

@@ -73,7 +73,7 @@ def with_stale_sizes():
 
 
 DATASETS = {
-    "overrides __getitem__": Noisy(X),
+    "does more than index": Noisy(X),
     r"dataset.datasets[1].dataset is of type Noisy": theirs.StackDataset(
         X, theirs.Subset(Noisy(X), range(6))
     ),
@@ -132,7 +132,7 @@ def test_a_custom_collate_rule(kind, monkeypatch):
 def test_a_patched_method(monkeypatch):
     monkeypatch.setattr(theirs.TensorDataset, "__getitem__", lambda self, index: -index)
     monkeypatch.setattr(theirs.SequentialSampler, "__iter__", lambda self: iter([2, 1]))
-    assert_per_sample("overrides __getitem__", theirs.TensorDataset(X))
+    assert_per_sample("does more than index", theirs.TensorDataset(X))
 
 
 def test_a_method_patched_before_the_import():

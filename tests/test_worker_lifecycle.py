@@ -17,7 +17,8 @@ import croupier
 import numpy as np
 import pytest
 import torch
-from oracle import run_python
+from croupier.dataloader._device import LookAhead
+from oracle import FORKING, run_python
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
@@ -35,13 +36,17 @@ class Bulky(croupier.Dataset):
         return index, os.getpid(), *torch.ones(4, 100_000), torch.ones(200_000)
 
 
+def shared_files():
+    return sorted(Path("/dev/shm").glob("torch*"))
+
+
 def resources():
     children = [
         pid
         for task in Path("/proc/self/task").glob("*/children")
         for pid in task.read_text().split()
     ]
-    return threading.active_count(), children, os.listdir("/proc/self/fd"), os.listdir("/dev/shm")
+    return threading.active_count(), children, os.listdir("/proc/self/fd"), shared_files()
 
 
 def eventually(condition):
@@ -144,8 +149,10 @@ IN_MID_EPOCH = """
 def test_the_workers_go_when_the_main_process_does(ending):
     script = textwrap.dedent(IN_MID_EPOCH) + "time.sleep(0.3); print(*pids, flush=True); input()"
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    before = os.listdir("/dev/shm")
-    with subprocess.Popen([sys.executable, "-c", script], start_new_session=True, **pipes) as main:
+    before = shared_files()
+    with subprocess.Popen(
+        [sys.executable, "-c", FORKING + script], start_new_session=True, **pipes
+    ) as main:
         pids = main.stdout.readline().decode().split()
         if ending == "SIGINT":
             os.killpg(main.pid, signal.SIGINT)
@@ -154,7 +161,7 @@ def test_the_workers_go_when_the_main_process_does(ending):
         main.communicate(b"\n", timeout=40)
     assert len(pids) == 2
     assert eventually(lambda: not any(map(is_running, pids)))
-    assert os.listdir("/dev/shm") == before
+    assert shared_files() == before
 
 
 @pytest.mark.parametrize(
@@ -175,6 +182,25 @@ def test_a_fork_in_mid_epoch_leaves_the_parents_workers_alone(child):
     assert from_parent == "18 20"
     if child.startswith(("print", "next")):
         assert from_child[0] == "20" or "belong to the parent" in from_child[0]
+
+
+@pytest.mark.usefixtures("leaves_nothing")
+def test_an_error_that_waits_in_the_look_ahead():
+    loader = croupier.DataLoader(
+        range(4), num_workers=2, collate_fn=lambda batch: 1 / (1 - batch[0])
+    )
+    assert next(LookAhead(iter(loader), lambda batch: lambda: batch)) == 1
+
+
+def test_a_message_that_is_being_read_does_not_count_as_cut_short(monkeypatch):
+    """With pinning, another thread may be reading when `iter(loader)` asks."""
+    batches, seen = iter(croupier.DataLoader([1], num_workers=1)), []
+    receive = Connection.recv_bytes
+    monkeypatch.setattr(
+        Connection, "recv_bytes", lambda self: seen.append(batches.is_reusable) or receive(self)
+    )
+    next(batches)
+    assert seen == [True]
 
 
 def test_ctrl_c_halfway_through_a_message_costs_only_that_pass(monkeypatch):

@@ -155,6 +155,17 @@ def test_any_collates_tensors_cross_unchanged():
     )
 
 
+def test_a_read_only_array_arrives_as_torch_sends_it():
+    def program(data):
+        dataset = [np.frombuffer(b"1234", "u1")]
+        return [
+            batch[0].flags.writeable
+            for batch in data.DataLoader(dataset, num_workers=1, collate_fn=list)
+        ]
+
+    assert_matches_torch(program)
+
+
 def test_a_small_view_of_a_large_tensor_crosses_alone():
     wide = torch.randn(100, 10_000)
     (column,) = croupier.DataLoader([0], num_workers=1, collate_fn=lambda _: wide[:, 3])

@@ -17,9 +17,11 @@ from torch.utils.data import (
 )
 
 from croupier._drop_in import forward_to
+from croupier._materialize import materialize
 from croupier.collate import PadCollate, SkipNone
 from croupier.dataloader import DataLoader, default_collate, default_convert, get_worker_info
 from croupier.dataset import (
+    ArrayDataset,
     ChainDataset,
     ConcatDataset,
     Dataset,
@@ -27,6 +29,7 @@ from croupier.dataset import (
     StackDataset,
     Subset,
     TensorDataset,
+    WindowDataset,
     random_split,
 )
 from croupier.distributed import DistributedSampler
@@ -41,6 +44,7 @@ from croupier.sampler import (
 )
 
 __all__ = [
+    "ArrayDataset",
     "BatchSampler",
     "ChainDataset",
     "ConcatDataset",
@@ -62,12 +66,14 @@ __all__ = [
     "SubsetRandomSampler",
     "TensorDataset",
     "WeightedRandomSampler",
+    "WindowDataset",
     "argument_validation",
     "default_collate",
     "default_convert",
     "functional_datapipe",
     "get_worker_info",
     "guaranteed_datapipes_determinism",
+    "materialize",
     "non_deterministic",
     "random_split",
     "randperm",

@@ -39,3 +39,9 @@ def sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
     except TypeError:
         return items
     return twin
+
+
+def collated_sequence(model: Sequence[Any], items: list[Any]) -> Any:
+    """Like `sequence_like`, but a tuple without named fields gives a list."""
+    is_plain_tuple = isinstance(model, tuple) and not is_namedtuple(model)
+    return items if is_plain_tuple else sequence_like(model, items)

@@ -10,7 +10,7 @@ import os
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -64,7 +64,7 @@ def has_stock_collate_rule(sample_type: type) -> bool:
     rule = collate_rule(sample_type)
     if sample_type is torch.Tensor:
         return rule is STOCK_RULES.tensors
-    if sample_type in (tuple, dict):
+    if issubclass(sample_type, Mapping | Sequence):
         return rule is None
     # The rule for arrays turns them into tensors, and hands those to their rule.
     is_stock = rule is STOCK_RULES.arrays or rule is STOCK_RULES.numpy_scalars
@@ -210,6 +210,9 @@ class _InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
 
 class _WorkerlessIterator(_InProcessIterator):
     """Fetches in this process, but uses the sampler and the generators as workers would."""
+
+    # Programs' clean-up code reads this.
+    _workers = ()
 
     def __init__(self, loader: DataLoader[Any], route: Route) -> None:
         super().__init__(loader, route, num_workers=0, timeout=0)

@@ -19,7 +19,7 @@ from croupier._torch_internals import (
     intercepts_operations,
 )
 from croupier.collate._context import current_allocator
-from croupier.collate._walk import CONTAINER, PAD_ADVICE, Field, refuse_none, walk
+from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 
 NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
@@ -44,10 +44,10 @@ def default_leaf(column: Any, field: Field) -> Any:
         stacked = stack(column)
         # torch's rule covers the rest, such as promotion among mixed dtypes.
         return apply_collate_rule(rule, column) if stacked is None else stacked
-    except (RuntimeError, TypeError):
-        refuse_none(column, field)
+    except (RuntimeError, TypeError) as error:
+        refuse_none(column, field, RuntimeError if isinstance(error, RuntimeError) else TypeError)
         if all(map(_has_shape, column)):
-            field.refuse_unequal("shape", [tuple(sample.shape) for sample in column], PAD_ADVICE)
+            field.refuse_unequal("shape", [tuple(sample.shape) for sample in column])
         raise
 
 

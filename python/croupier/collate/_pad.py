@@ -13,7 +13,9 @@ from croupier._inputs import integer, plain
 from croupier._torch_internals import collate_rule
 from croupier.collate._context import current_allocator, warn
 from croupier.collate._default import NUMBER_DTYPES, default_leaf
-from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
+from croupier.collate._walk import CONTAINER, Field, refuse_none, require_batch, walk
+
+_ADVICE = "Only lists of numbers, arrays and tensors are padded; make this one of them, or drop it"
 
 
 class PadCollate:
@@ -52,6 +54,7 @@ class PadCollate:
         self.return_lengths = return_lengths
 
     def __call__(self, batch: Sequence[Any]) -> Any:
+        require_batch(batch, "PadCollate")
         lengths: dict[tuple[Hashable, ...], list[int]] = {}
         named: set[Hashable] = set()
 
@@ -60,7 +63,10 @@ class PadCollate:
                 return default_leaf(column, field)
             refuse_none(column, field)
             sizes = lengths[field.path] = _lengths(column, field)
-            width = -(-max(sizes) // self.multiple_of) * self.multiple_of
+            width = max(sizes)
+            # The first axis of an image is not a length.
+            if min(sizes) < width or getattr(column[0], "ndim", 1) < 3:
+                width += -width % self.multiple_of
             named.update(names := _names(field))
             return _pad(column, field, sizes, width, self._value_for(names), self.side == "left")
 
@@ -69,7 +75,7 @@ class PadCollate:
                 return torch.tensor(lengths[field.path], device="cpu")
             return CONTAINER if collate_rule(type(column[0])) is None else None
 
-        padded = walk(batch, Field(batch), pad)
+        padded = walk(batch, Field(batch, advice=_ADVICE), pad)
         # Only a warning: a test set may well lack the labels that training pads.
         for key in self.pad_value.keys() - named if isinstance(self.pad_value, Mapping) else ():
             warn(f"pad_value has the key {key!r}, which is no padded field of the batch")
@@ -84,10 +90,8 @@ class PadCollate:
 
 def _number(name: str, value: Any) -> Any:
     if not isinstance(plain(value), Real):
-        raise TypeError(
-            f"{name} is of type {type(value).__name__}; it must be a number. "
-            "Give the loader an instance, as in collate_fn=PadCollate()"
-        )
+        hint = "; pass PadCollate(), not the class" if isinstance(value, list) else ""
+        raise TypeError(f"{name} is of type {type(value).__name__}, not a number{hint}")
     return plain(value)
 
 
@@ -105,7 +109,8 @@ def _names(field: Field) -> list[Hashable]:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number | np.bool_)
+    is_scalar_tensor = isinstance(value, torch.Tensor) and value.ndim == 0
+    return is_scalar_tensor or isinstance(value, int | float | np.number | np.bool_)
 
 
 def _is_padded(column: Any, field: Field) -> bool:
@@ -120,7 +125,7 @@ def _is_padded(column: Any, field: Field) -> bool:
     if not field.path:
         # A whole sample such as [label, image] is a container.
         return all(map(_is_number, items))
-    while isinstance(items, list) and items:
+    while isinstance(items, list | tuple) and items:
         items = items[0]
     return _is_number(items)
 
@@ -147,6 +152,8 @@ def _pad(
             return out
 
     rows = _concatenate(filled, field)
+    if min(sizes) == width:
+        value = 0  # Nothing is padded, so the dtype need not hold the value.
     if not _fits(value, rows.dtype):
         raise ValueError(
             f"cannot pad {field} with {value}, which its dtype {rows.dtype} cannot hold; "
@@ -176,7 +183,10 @@ def _concatenate(samples: dict[int, Any], field: Field) -> torch.Tensor:
                 f"{tuple(array.shape)}. Only the first axis is padded"
             )
     if all(isinstance(array, np.ndarray) for array in arrays):
-        return torch.from_numpy(np.concatenate(arrays))
+        rows = np.concatenate(arrays)
+        if rows.dtype.kind == "f" and all(array.dtype.kind != "f" for array in arrays):
+            raise TypeError(f"cannot pad {field}: no integer dtype holds both uint64 and int64")
+        return torch.from_numpy(rows)
     return torch.cat(
         [
             torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array

@@ -1,8 +1,10 @@
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from croupier.collate._context import CURRENT
 from croupier.collate._default import default_collate
+from croupier.collate._walk import require_batch
 
 
 class SkipNone:
@@ -20,6 +22,7 @@ class SkipNone:
         self.collate_fn = collate_fn
 
     def __call__(self, batch: Sequence[Any]) -> Any:
+        require_batch(batch, "SkipNone")
         if kept := [sample for sample in batch if not _holds_none(sample)]:
             return self.collate_fn(kept)
         if (collation := CURRENT.get()) is not None:
@@ -28,6 +31,8 @@ class SkipNone:
 
 
 def _holds_none(value: object) -> bool:
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
     if not isinstance(value, Mapping | list | tuple):
         return value is None
     parts = value.values() if isinstance(value, Mapping) else value
@@ -35,5 +40,5 @@ def _holds_none(value: object) -> bool:
     types = set(map(type, parts))
     if type(None) in types:
         return True
-    is_nested = any(issubclass(cls, Mapping | list | tuple) for cls in types)
+    is_nested = any(issubclass(cls, Mapping | list | tuple) or is_dataclass(cls) for cls in types)
     return is_nested and any(map(_holds_none, parts))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from croupier._containers import is_namedtuple, mapping_like, sequence_like
+from croupier._containers import collated_sequence, is_namedtuple, mapping_like
 from croupier._core import dict_columns
 from croupier.collate._context import describe_sample, warn
 
@@ -16,24 +16,26 @@ class Field(NamedTuple):
 
     batch: Sequence[Any]
     path: tuple[Hashable, ...] = ()
+    advice: str = "To pad samples to equal size, pass collate_fn=croupier.PadCollate()"
+
+    def inner(self, step: Hashable) -> "Field":
+        return Field(self.batch, (*self.path, step), self.advice)
 
     def __str__(self) -> str:
-        return "field " + "".join(f"[{key!r}]" for key in self.path) if self.path else "the batch"
+        return "field " + "".join(f"[{key!r}]" for key in self.path) if self.path else "the samples"
 
     def sample(self, position: int) -> str:
         return describe_sample(self.batch, position)
 
-    def refuse_unequal(self, what: str, sizes: list[Any], advice: str) -> None:
+    def refuse_unequal(self, what: str, sizes: list[Any]) -> None:
         """Raises if the samples' `sizes` are not all the same."""
         for position, size in enumerate(sizes):
             if size != sizes[0]:
                 raise RuntimeError(
                     f"cannot collate {self}: {self.sample(0)} has {what} {sizes[0]}, but "
-                    f"{self.sample(position)} has {what} {size}. {advice}"
+                    f"{self.sample(position)} has {what} {size}. {self.advice}"
                 ) from None
 
-
-PAD_ADVICE = "Samples must be of equal size; to pad them, pass collate_fn=croupier.PadCollate()"
 
 Leaf = Callable[[Any, Field], Any]
 
@@ -43,11 +45,11 @@ def walk(column: Any, field: Field, leaf: Leaf) -> Any:
     collated = leaf(column, field)
     if collated is not CONTAINER:
         return collated
-    first, (batch, path) = column[0], field
+    first = column[0]
     if isinstance(first, Mapping):
         keys = list(first)
         columns = zip(keys, _mapping_columns(column, keys, field), strict=True)
-        items = {key: walk(values, Field(batch, (*path, key)), leaf) for key, values in columns}
+        items = {key: walk(values, field.inner(key), leaf) for key, values in columns}
         return mapping_like(first, items)
     if not isinstance(first, Sequence):
         refuse_type(column, field)
@@ -57,14 +59,13 @@ def walk(column: Any, field: Field, leaf: Leaf) -> Any:
         refuse_none(column, field)
         raise
     if not is_namedtuple(first) and lengths.count(lengths[0]) < len(lengths):
-        field.refuse_unequal("length", lengths, PAD_ADVICE)
+        field.refuse_unequal("length", lengths)
     names = first._fields if is_namedtuple(first) else range(len(first))  # type: ignore[attr-defined]
     parts = [
-        walk(values, Field(batch, (*path, name)), leaf)
+        walk(values, field.inner(name), leaf)
         for name, values in zip(names, zip(*column, strict=False), strict=False)
     ]
-    is_plain_tuple = isinstance(first, tuple) and not is_namedtuple(first)
-    return parts if is_plain_tuple else sequence_like(first, parts)
+    return collated_sequence(first, parts)
 
 
 def _mapping_columns(column: Any, keys: list[Hashable], field: Field) -> list[list[Any]]:
@@ -76,23 +77,23 @@ def _mapping_columns(column: Any, keys: list[Hashable], field: Field) -> list[li
         if not isinstance(sample, Mapping):
             continue
         # A `defaultdict` makes up what it lacks.
-        for key in () if hasattr(sample, "__missing__") else keys:
+        for key in () if hasattr(type(sample), "__missing__") else keys:
             if key not in sample:
                 error = KeyError(key)
                 error.add_note(f"{field.sample(position)} lacks this key in {field}")
                 raise error
         for key in (key for key in sample if key not in column[0]):
             warn(
-                f"{Field(field.batch, (*field.path, key))} is left out of a batch, because the "
+                f"{field.inner(key)} is left out of a batch, because the "
                 "first sample lacks it; give every sample the same keys"
             )
     return [[sample[key] for sample in column] for key in keys]
 
 
-def refuse_none(column: Any, field: Field) -> None:
+def refuse_none(column: Any, field: Field, error: type[Exception] = TypeError) -> None:
     for position, value in enumerate(column):
         if value is None:
-            raise TypeError(
+            raise error(
                 f"cannot collate {field}: {field.sample(position)} is None. To leave such samples "
                 "out, pass collate_fn=croupier.SkipNone()"
             ) from None
@@ -104,3 +105,8 @@ def refuse_type(column: Any, field: Field) -> NoReturn:
         f"cannot collate {field}: a batch must contain tensors, NumPy arrays, numbers, strings, "
         f"dicts or lists; found {type(column[0])}"
     )
+
+
+def require_batch(batch: object, collate: str) -> None:
+    if batch is None or isinstance(batch, Mapping):
+        raise TypeError(f"{collate} takes a list of samples, not one; give the loader a batch_size")

@@ -12,6 +12,7 @@ import pickle
 import queue
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -53,9 +54,13 @@ class _Sender:
 
 
 class ResultChannel:
-    """The main process's end, with the methods of a queue that torch's iterator calls."""
+    """The main process's end, with the methods of a queue that torch's iterator calls.
 
-    def __init__(self) -> None:
+    `wrap` is applied to each result.
+    """
+
+    def __init__(self, wrap: Callable[[Any], Any] | None) -> None:
+        self._wrap = wrap
         # torch puts one item itself, to wake its pinning thread.
         receiver, self._own_end = multiprocessing.Pipe(duplex=False)
         self._receivers: list[Any] = [receiver]
@@ -86,17 +91,18 @@ class ResultChannel:
             if not self._ready:
                 raise queue.Empty
             receiver: Any = self._ready.pop()
-            self.is_torn = True
             try:
                 message = receiver.recv_bytes()
             except (EOFError, OSError):
                 # The worker has gone. torch's iterator knows whether it should have.
                 self._receivers.remove(receiver)
                 receiver.close()
-                self.is_torn = False
                 continue
-            self.is_torn = False
-            return pickle.loads(message)
+            except BaseException:
+                self.is_torn = True
+                raise
+            task, result = pickle.loads(message)
+            return task, result if self._wrap is None else self._wrap(result)
 
     def put(self, item: object) -> None:
         self._own_end.send(item)
@@ -113,9 +119,9 @@ class ResultChannel:
 class ChannelContext:
     """A multiprocessing context that gives torch's iterator the channel as its result queue."""
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, channel: ResultChannel) -> None:
         self._context = context or torch.multiprocessing
-        self.channel = ResultChannel()
+        self.channel = channel
         self._has_given_channel = False
 
     def Queue(self) -> Any:  # noqa: N802

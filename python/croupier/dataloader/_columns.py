@@ -86,7 +86,7 @@ class Column:
             source = source.view(_SIGNED_OF_SIZE[self.dtype.itemsize])  # Every device has these.
         if self.is_channels_last:
             source = source.movedim(2, -1)
-        index = torch.from_numpy(rows.copy()).to(self.device, non_blocking=True)
+        index = torch.from_numpy(rows.copy()).to(self.device, non_blocking=source.is_cuda)
         return source.index_select(0, index).contiguous()
 
 

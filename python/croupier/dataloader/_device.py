@@ -1,15 +1,14 @@
 """Delivering batches on a device."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Self
 
 import torch
 
-from croupier._arrays import is_dense
-from croupier._containers import mapping_like, sequence_like
+from croupier._arrays import is_dense, is_plain_bytes
+from croupier.dataloader._moving import move
 
 
 def checked_device(device: Any) -> torch.device:
@@ -17,7 +16,7 @@ def checked_device(device: Any) -> torch.device:
         checked = torch.device(device)
         torch.empty(0, device=checked)
     except Exception as error:  # Each backend has its own type of error.
-        reason = str(error).partition("\n")[0]
+        reason = str(error).partition("\n")[0].partition(". ")[0]
         raise RuntimeError(f"device={device!r} is not available: {reason}") from error
     return checked
 
@@ -27,37 +26,6 @@ def deliver_on(device: torch.device, batches: Iterator[Any]) -> Iterator[Any]:
         index = torch.cuda.current_device() if device.index is None else device.index
         return LookAhead(batches, partial(start_cuda_copy, torch.device("cuda", index)))
     return Mapped(batches, partial(move, transfer=lambda value: value.to(device)))
-
-
-def move(value: Any, transfer: Callable[[Any], Any]) -> Any:
-    """`value`, with `transfer` applied to each tensor and to each object that has a `to` method."""
-    if isinstance(value, torch.Tensor):
-        return transfer(value)
-    if isinstance(value, str | bytes | bytearray | range | int | float | type | None):
-        return value
-    if isinstance(value, Mapping):
-        return mapping_like(value, {key: move(part, transfer) for key, part in value.items()})
-    # This comes before sequences: a `PackedSequence` must keep its batch sizes on the CPU.
-    if callable(getattr(value, "to", None)):
-        return transfer(value)
-    if isinstance(value, Sequence):
-        return sequence_like(value, [move(part, transfer) for part in value])
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-    else:
-        # Following any other attribute could lead anywhere, and back again.
-        attributes = getattr(value, "__dict__", {}).items()
-        names = [name for name, part in attributes if _holds_tensors(part)]
-    twin = copy.copy(value) if names else value
-    for name in names:
-        object.__setattr__(twin, name, move(getattr(value, name), transfer))
-    return twin
-
-
-def _holds_tensors(value: object) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return any(map(_holds_tensors, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, torch.Tensor)
 
 
 class Mapped:
@@ -70,11 +38,18 @@ class Mapped:
     def __iter__(self) -> Self:
         return self
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_batches"), name)
+
     def __len__(self) -> int:
         return len(self._batches)
 
     def __next__(self) -> Any:
-        return self._function(next(self._batches))
+        batch = next(self._batches)
+        try:
+            return self._function(batch)
+        except StopIteration as error:
+            raise RuntimeError("StopIteration was raised while a batch was transformed") from error
 
 
 class LookAhead(Mapped):
@@ -83,27 +58,32 @@ class LookAhead(Mapped):
     Its function starts moving a batch, and returns the function that hands that batch over.
     """
 
-    _ahead: Callable[[], Any] | Exception | None = None
+    def __init__(self, batches: Any, function: Callable[[Any], Callable[[], Any]]) -> None:
+        super().__init__(batches, function)
+        self._outcomes = _outcomes(batches, function)
+        self._ahead: Callable[[], Any] | Exception | None = None
 
     def __next__(self) -> Any:
-        current, self._ahead = self._ahead or self._start(), None
+        current, self._ahead = self._ahead or next(self._outcomes), None
         if isinstance(current, Exception):
             try:
                 raise current
             finally:
                 del current  # A cycle through this frame would keep the workers alive.
         batch = current()
-        self._ahead = self._start()
+        self._ahead = next(self._outcomes, None)
         return batch
 
-    def _start(self) -> Callable[[], Any] | Exception:
+
+def _outcomes(batches: Iterator[Any], start: Callable[[Any], Any]) -> Iterator[Any]:
+    """A generator's frame forgets its caller, so a waiting error does not hold the iterator."""
+    while True:
         try:
-            finish: Callable[[], Any] = super().__next__()
+            yield start(next(batches))
         except StopIteration:
-            return StopIteration()
+            return
         except Exception as error:
-            return error
-        return finish
+            yield error
 
 
 @cache
@@ -117,14 +97,13 @@ def start_cuda_copy(device: torch.device, batch: Any) -> Callable[[], Any]:
     moved_tensors = []
 
     def transfer(value: Any) -> Any:
-        is_simple = type(value) is torch.Tensor and is_dense(value) and not value.requires_grad
-        if is_simple and value.is_cpu:
+        if is_plain_bytes(value):
             moved = _pinned(value).to(device, non_blocking=True)
         else:
             # Whatever made this may still be running on the caller's stream.
             with torch.cuda.stream(maker):
                 moved = value.to(device)
-        if is_simple:
+        if isinstance(moved, torch.Tensor) and is_dense(moved):
             moved_tensors.append(moved)
         return moved
 
@@ -148,3 +127,13 @@ def start_cuda_copy(device: torch.device, batch: Any) -> Callable[[], Any]:
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     # `Tensor.pin_memory` fails on an expanded tensor.
     return tensor if tensor.is_pinned() else torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+
+
+@dataclass
+class Pinnable:
+    """A worker's result, for torch's thread to pin. torch itself raises at what it cannot pin."""
+
+    result: Any
+
+    def pin_memory(self) -> Any:
+        return move(self.result, lambda value: _pinned(value) if is_plain_bytes(value) else value)

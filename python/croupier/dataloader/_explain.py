@@ -8,7 +8,7 @@ import torch.utils.data as theirs
 from croupier._torch_internals import RoutedLoader, iterator_override
 from croupier.dataloader._indices import describe_indices
 from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._planner import Plan
+from croupier.dataloader._plan import Plan
 from croupier.dataloader._routing import need_for_workers, plan_of
 
 

@@ -8,7 +8,7 @@ from croupier._drop_in import DropIn
 from croupier._inputs import plain
 from croupier._torch_internals import Route, RoutedLoader
 from croupier.collate import default_collate
-from croupier.dataloader._device import checked_device, deliver_on
+from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
 from croupier.dataloader._routing import route_for
 
@@ -20,10 +20,12 @@ class DataLoader(RoutedLoader[T_co], DropIn):
 
     Datasets made of arrays are fetched a whole batch at a time. `explain()` says if yours is.
     With `device`, batches arrive there; on CUDA, each is copied while the model works on the last.
+    `batch_transform` is then applied to each, in the main process.
     """
 
     device: torch.device | str | int | None = None
-    __was_given_device = False
+    batch_transform: Callable[[Any], Any] | None = None
+    __given_options: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -46,6 +48,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         pin_memory_device: str = "",
         in_order: bool = True,
         device: torch.device | str | int | None = None,
+        batch_transform: Callable[[Any], Any] | None = None,
     ) -> None:
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = default_collate
@@ -69,7 +72,15 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             in_order=in_order,
         )
         if device is not None:
-            self.device, self.__was_given_device = checked_device(device), True
+            self.device = checked_device(device)
+            self.__given_options |= {"device"}
+        if batch_transform is not None:
+            if not callable(batch_transform):
+                raise TypeError(
+                    f"batch_transform is of type {type(batch_transform).__name__}, not a function"
+                )
+            self.batch_transform = batch_transform
+            self.__given_options |= {"batch_transform"}
         self.__warnings_given: set[str] = set()
 
     def explain(self) -> str:
@@ -77,13 +88,23 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         return explain(self, self.__destination())
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        device, batches = self.__destination(), super().__iter__()
-        return batches if device is None else deliver_on(device, batches)
+        batches: Iterator[Any] = super().__iter__()
+        if (device := self.__destination()) is not None:
+            batches = deliver_on(device, batches)
+        if (transform := self.__option("batch_transform")) is not None:
+            batches = Mapped(batches, transform)
+        return batches
+
+    def __option(self, name: str) -> Any:
+        # A subclass that was written for torch's loader may use the name for its own purpose.
+        return (
+            getattr(self, name)
+            if name in self.__given_options or type(self) is DataLoader
+            else None
+        )
 
     def __destination(self) -> torch.device | None:
-        # Subclasses written for torch's loader often keep a `device` of their own.
-        is_ours = self.__was_given_device or type(self) is DataLoader
-        return torch.device(self.device) if is_ours and self.device is not None else None
+        return None if (device := self.__option("device")) is None else torch.device(device)
 
     def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
         return route_for(self, index_sampler, self.__destination(), self.__warnings_given)

@@ -6,7 +6,6 @@ the tensor lives.
 
 import ctypes
 import io
-import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -46,5 +45,5 @@ def _tensor(
 
 def encode(result: object) -> memoryview:
     buffer = io.BytesIO()
-    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(result)
+    _Pickler(buffer).dump(result)
     return buffer.getbuffer()

@@ -1,27 +1,26 @@
 """Reducing a tree of datasets to a gather plan, or finding what prevents it."""
 
-import mmap
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 import torch
 import torch.utils.data as theirs
 
-from croupier._core import GatherPlan, index_array
-from croupier._inputs import NUMPY_ARRAYS, is_default_device_cpu, is_index_vector
+from croupier._core import index_array
+from croupier._inputs import is_default_device_cpu, is_index_vector
 from croupier._stock import stock
-from croupier._torch_internals import (
-    from_dlpack_capsule,
-    has_stock_collate_rule,
-    intercepts_operations,
-)
-from croupier.dataloader._columns import Column, numpy_column, tensor_column
+from croupier._torch_internals import intercepts_operations
+from croupier.dataloader._advice import USE_ARRAY_DATASET, advice_for
 from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._structure import Fields, Structure, columns_of
-from croupier.dataset import ConcatDataset, Subset
+from croupier.dataloader._plan import ARRAYS, Node, Plan, PlanBuilder
+from croupier.dataloader._recogniser import recognise, rows_of
+from croupier.dataset import ArrayDataset, ConcatDataset, Subset, WindowDataset
+from croupier.dataset._array import map_columns
 from croupier.dataset._subset import COMPACT, compact_indices
+from croupier.dataset._window import all_windows
 
 # The router recurses, and a thread's stack can be small.
 _DEEPEST = 200
@@ -29,40 +28,6 @@ _TOO_DEEP = (
     "the datasets are nested too deeply",
     "join them in one ConcatDataset, not by repeated +",
 )
-
-_ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
-
-_USE_CONTAINERS = (
-    "if its samples are rows of arrays, hold those in a TensorDataset or a StackDataset"
-)
-
-
-class Node(NamedTuple):
-    number: int
-    structure: Structure
-    depth: int = 0
-
-
-@dataclass(frozen=True)
-class Plan:
-    gather: GatherPlan
-    structure: Structure
-    # Every array, in the order that `gather` numbers them.
-    arrays: list[Any]
-    # torch's workers make every batch contiguous.
-    as_workers: bool
-
-    @property
-    def is_memory_mapped(self) -> bool:
-        return any(map(_is_memory_mapped, self.arrays))
-
-
-def _is_memory_mapped(array: Any) -> bool:
-    while (
-        base := array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-    ) is not None:
-        array = base
-    return isinstance(array, mmap.mmap)
 
 
 def plan_for(dataset: object, *, as_workers: bool) -> Plan:
@@ -73,27 +38,15 @@ def plan_for(dataset: object, *, as_workers: bool) -> Plan:
         raise Obstacle("a torch mode or forward-mode AD is active", "call iter(loader) outside it")
     planner = _Planner(as_workers)
     try:
-        root = planner.node(dataset, "dataset")
+        return planner.finish(planner.node(dataset, "dataset"))
     except RecursionError:
         raise Obstacle(*_TOO_DEEP) from None
-    for sample_type in planner.sample_types:
-        if not has_stock_collate_rule(sample_type):
-            raise Obstacle(
-                f"default_collate_fn_map has a custom rule for {sample_type.__name__}",
-                "remove the rule, and apply it to the batches",
-            )
-    columns = [column.gathered_as for column in columns_of(root.structure)]
-    planner.gather.finish(root.number, columns, from_dlpack_capsule)
-    return Plan(planner.gather, root.structure, planner.arrays, as_workers)
 
 
-class _Planner:
+class _Planner(PlanBuilder):
     def __init__(self, as_workers: bool) -> None:
-        self.gather = GatherPlan()
-        self.arrays: list[Any] = []
-        self._as_workers = as_workers
-        self.sample_types: set[type] = set()
-        # The plan keeps every dataset alive, so no id is reused.
+        super().__init__(as_workers)
+        # The tree keeps every dataset alive while it is planned, so no id is reused.
         self._nodes: dict[int, Node] = {}
 
     def node(self, dataset: Any, path: str) -> Node:
@@ -102,59 +55,74 @@ class _Planner:
         return self._nodes[id(dataset)]
 
     def _new_node(self, dataset: Any, path: str) -> Node:
-        if type(dataset) in _ARRAYS:
-            number, (column,) = self._add_arrays([(dataset, path)])
-            return Node(number, column)
-        container = _container_of(dataset, path)
-        node = container.plan(self, dataset, path)
+        if type(dataset) in ARRAYS:
+            return self.array(dataset, path)
+        if (container := _container_of(dataset, path)) is None:
+            node, attributes = self._hand_written(dataset, path)
+        else:
+            node, attributes = container.plan(self, dataset, path), container.attributes
         if node.depth > _DEEPEST:
             raise Obstacle(*_TOO_DEEP)
-        for name in (*container.attributes, COMPACT):
+        for name in (*attributes, COMPACT):
             if name in vars(dataset):
                 self.gather.watch_entry(node.number, vars(dataset), name)
         return node
 
-    def _add_arrays(self, items: list[tuple[Any, str]]) -> tuple[int, tuple[Column, ...]]:
-        columns = tuple(self._column(*item) for item in items)
-        self.arrays += [array for array, _ in items]
-        described = [
-            (array, column.is_channels_last, column.device is None)
-            for (array, _), column in zip(items, columns, strict=True)
-        ]
-        return self.gather.add_arrays(described), columns
+    def _hand_written(self, dataset: Any, path: str) -> tuple[Node, tuple[str, ...]]:
+        """The node, and the attributes that it relies on."""
+        described = f"{path} is of type {type(dataset).__name__}"
+        cls: Any = type(dataset)
+        getitem = inspect.getattr_static(cls, "__getitem__", None)
+        sample = recognise(getitem.__code__) if isinstance(getitem, FunctionType) else None
+        if sample is None:
+            raise Obstacle(
+                f"{described}, whose __getitem__ does more than index its arrays",
+                advice_for(dataset),
+            )
+        if cls.__getattribute__ is not object.__getattribute__ or hasattr(cls, "__getattr__"):
+            raise Obstacle(f"{described}, which has its own attribute lookup", USE_ARRAY_DATASET)
+        if inspect.getattr_static(dataset, "__getitems__", None) is not None:
+            raise Obstacle(f"{described}, which has __getitems__", "remove that method")
+        arrays = {row.name: _attribute(dataset, row.name, path) for row in rows_of(sample)}
+        for name, array in arrays.items():
+            if type(array) not in ARRAYS:
+                raise Obstacle(
+                    f"{path}.{name} is of type {type(array).__name__}",
+                    f"make it a plain tensor or NumPy array, or {advice_for(array)}",
+                )
+            self.column(array, f"{path}.{name}")  # Any obstacle should name the attribute.
+        return self._columns(map_columns(lambda row: arrays[row.name], sample), path), tuple(arrays)
 
-    def _column(self, array: Any, path: str) -> Column:
-        if type(array) is torch.Tensor:
-            self.sample_types.add(torch.Tensor)
-            return tensor_column(array, path, as_workers=self._as_workers)
-        self.sample_types.add(type(array) if array.ndim > 1 else array.dtype.type)
-        return numpy_column(array, path, as_workers=self._as_workers)
+    def _columns(self, columns: Any, path: str) -> Node:
+        """A node whose samples are these containers, with a row in place of each array."""
+        if type(columns) in ARRAYS:
+            return self.array(columns, path)
+        if not isinstance(columns, Mapping | Sequence):
+            raise Obstacle(f"{path} is of type {type(columns).__name__}", "pass a plain array")
+        return self.stack(columns, path, self._columns, type(columns))
+
+    def array_dataset(self, dataset: Any, path: str) -> Node:
+        return self._columns(_attribute(dataset, "columns", path), f"{path}.columns")
+
+    def windows(self, dataset: Any, path: str) -> Node:
+        array = _attribute(dataset, "array", path, *ARRAYS)
+        length, stride = (_attribute(dataset, name, path, int) for name in ("length", "stride"))
+        self.column(array, f"{path}.array")
+        if not (0 < length <= len(array) and stride > 0):
+            raise Obstacle(f"{path} has no windows", "give it a length and a stride that fit")
+        node = self.array(all_windows(array, length, stride), f"{path}.array")
+        self.gather.watch_array(node.number, array)
+        return node
 
     def tensor_dataset(self, dataset: Any, path: str) -> Node:
-        return self._stack(_attribute(dataset, "tensors", path, tuple, list), f"{path}.tensors")
+        parts = _attribute(dataset, "tensors", path, tuple, list)
+        return self.stack(parts, f"{path}.tensors", self.node, tuple)
 
     def stack_dataset(self, dataset: Any, path: str) -> Node:
         parts = _attribute(dataset, "datasets", path, tuple, list, dict)
-        return self._stack(parts, f"{path}.datasets")
-
-    def _stack(self, parts: Any, path: str) -> Node:
-        is_dict = type(parts) is dict
-        keyed = parts.items() if is_dict else enumerate(parts)
-        items = [(part, f"{path}[{key!r}]") for key, part in keyed]
-        if not items:
-            raise Obstacle(f"{path} is empty", "give it at least one array")
-        structures: tuple[Structure, ...]
-        if all(type(part) in _ARRAYS for part, _ in items):
-            (number, structures), depth = self._add_arrays(items), 0
-        else:
-            children = [self.node(*item) for item in items]
-            structures = tuple(child.structure for child in children)
-            depth = max(child.depth for child in children) + 1
-            number = self.gather.add_stack([child.number for child in children])
-        if type(parts) is not tuple:
-            self.gather.watch_items(number, parts)
-        self.sample_types.add(dict if is_dict else tuple)
-        return Node(number, Fields(structures, tuple(parts) if is_dict else None), depth)
+        return self.stack(
+            parts, f"{path}.datasets", self.node, dict if type(parts) is dict else tuple
+        )
 
     def subset(self, dataset: Any, path: str) -> Node:
         child = self.node(_attribute(dataset, "dataset", path), f"{path}.dataset")
@@ -213,6 +181,8 @@ _CONTAINERS = {
     container.cls: container
     for container in (
         _Container(theirs.TensorDataset, _Planner.tensor_dataset, "tensors"),
+        _Container(ArrayDataset, _Planner.array_dataset, "columns"),
+        _Container(WindowDataset, _Planner.windows, "array", "length", "stride"),
         _Container(theirs.StackDataset, _Planner.stack_dataset, "datasets"),
         _Container(theirs.Subset, _Planner.subset, "dataset", "indices"),
         _Container(Subset, _Planner.subset, "dataset", "indices"),
@@ -222,23 +192,28 @@ _CONTAINERS = {
 }
 
 
-def _container_of(dataset: object, path: str) -> _Container:
-    cls = type(dataset)
+def _container_of(dataset: object, path: str) -> _Container | None:
+    """The known class whose methods `dataset` has. None if its `__getitem__` is its own."""
+    cls: Any = type(dataset)
     described = f"{path} is of type {cls.__name__}"
     if issubclass(cls, torch.Tensor | np.ndarray):
         raise Obstacle(f"{described}, a subclass with its own behaviour", "pass a plain array")
     container = next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
-    if container is None:
-        raise Obstacle(f"{described}, which has its own __getitem__", _USE_CONTAINERS)
+    if container is None or cls.__getitem__ is not container.methods["__getitem__"]:
+        return None
     for name, method in container.methods.items():
         if getattr(cls, name, None) is not method or name in vars(dataset):
-            raise Obstacle(f"{described}, which overrides {name}", "do that work on each batch")
+            raise Obstacle(
+                f"{described}, which overrides {name}", "do that work in batch_transform="
+            )
     return container
 
 
 def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
     """An attribute that is simply stored on the instance, so that a watch can see it change."""
-    if hasattr(getattr(type(dataset), name, None), "__get__") or name not in vars(dataset):
+    in_class = next((vars(cls)[name] for cls in type(dataset).__mro__ if name in vars(cls)), None)
+    # Only a data descriptor, such as a property, comes before the instance's own value.
+    if inspect.isdatadescriptor(in_class) or name not in getattr(dataset, "__dict__", ()):
         raise Obstacle(f"{path}.{name} is not a plain attribute", "set it in __init__")
     value = vars(dataset)[name]
     if types and type(value) not in types:

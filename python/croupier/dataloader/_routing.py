@@ -10,12 +10,14 @@ import torch.utils.data as theirs
 from croupier import _memory
 from croupier._torch_internals import DEFAULT_COLLATE, Route, RoutedLoader, patched_method
 from croupier.collate import default_collate
-from croupier.dataloader._channel import ChannelContext
+from croupier.dataloader._channel import ChannelContext, ResultChannel
 from croupier.dataloader._collating import Collator, hear
+from croupier.dataloader._device import Pinnable
 from croupier.dataloader._indices import LoaderIndices, warn_of_mismatched_weights
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
-from croupier.dataloader._planner import Plan, plan_for
+from croupier.dataloader._plan import Plan
+from croupier.dataloader._planner import plan_for
 from croupier.dataloader._whole_batch import WholeBatchFetcher
 from croupier.dataloader._workers import WorkerDataset, unchanged
 
@@ -29,7 +31,9 @@ def check_options(loader: RoutedLoader[Any]) -> None:
     if loader.batch_sampler is None:
         raise Obstacle("batch_size is None", "pass a batch_size or a batch_sampler")
     if loader.collate_fn is not default_collate and loader.collate_fn is not DEFAULT_COLLATE:
-        raise Obstacle("collate_fn is not the default", "drop it, and do its work on each batch")
+        raise Obstacle(
+            "collate_fn is not the default", "drop it, and do its work in batch_transform="
+        )
 
 
 def plan_of(loader: RoutedLoader[Any]) -> Plan:
@@ -67,12 +71,13 @@ def route_for(
         options: dict[str, Any] = {"collate_fn": Collator(loader.collate_fn)}
         if not is_fetched_by_torch:
             options = _worker_options(loader)
-        context = ChannelContext(loader.multiprocessing_context)
+        channel = ResultChannel(Pinnable if is_for_cuda else None)
+        context = ChannelContext(loader.multiprocessing_context, channel)
         options |= {
             "multiprocessing_context": context,
             "pin_memory": loader.pin_memory or is_for_cuda,
         }
-        return route(LoaderIndices(index_sampler), options, channel=context.channel)
+        return route(LoaderIndices(index_sampler), options, channel=channel)
 
     pins = (loader.pin_memory or is_for_cuda) and _memory.can_pin()
     collate = Collator(loader.collate_fn, _memory.pinned if pins else None)

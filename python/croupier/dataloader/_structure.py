@@ -1,12 +1,13 @@
 """The containers around a batch's columns."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
 import torch
 
+from croupier._containers import collated_sequence, mapping_like
 from croupier.dataloader._columns import Column
 
 
@@ -15,7 +16,10 @@ class Fields:
     """A sample that is a tuple or, with `keys`, a dict. torch collates a tuple into a list."""
 
     parts: tuple["Structure", ...]
-    keys: tuple[Hashable, ...] | None = None
+    keys: tuple[Hashable, ...] | None
+    # A type that torch's collate keeps, such as a namedtuple, and an instance to imitate.
+    special_type: type | None
+    model: Any = field(compare=False)
 
     def __str__(self) -> str:
         if self.keys is None:
@@ -38,7 +42,11 @@ def assembler(structure: Structure, arrays: Sequence[Any]) -> Callable[[list[tor
     # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
     if _is_plain_column(structure):
         return itemgetter(0)
-    if isinstance(structure, Fields) and all(map(_is_plain_column, structure.parts)):
+    if (
+        isinstance(structure, Fields)
+        and structure.special_type is None
+        and all(map(_is_plain_column, structure.parts))
+    ):
         keys = structure.keys
         return list if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
     return lambda tensors: _assemble(structure, iter(tensors), arrays)
@@ -52,4 +60,6 @@ def _assemble(structure: Structure, tensors: Iterator[torch.Tensor], arrays: Seq
     if isinstance(structure, Column):
         return structure.present(next(tensors), arrays)
     parts = [_assemble(part, tensors, arrays) for part in structure.parts]
-    return parts if structure.keys is None else dict(zip(structure.keys, parts, strict=True))
+    if structure.keys is not None:
+        return mapping_like(structure.model, dict(zip(structure.keys, parts, strict=True)))
+    return parts if structure.special_type is None else collated_sequence(structure.model, parts)

@@ -9,7 +9,8 @@ from croupier._inputs import as_index_array
 from croupier._memory import Allocator
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
-from croupier.dataloader._planner import Plan, plan_for
+from croupier.dataloader._plan import Plan
+from croupier.dataloader._planner import plan_for
 from croupier.dataloader._structure import assembler, columns_of
 
 

@@ -6,11 +6,14 @@ import torch.utils.data
 from torch.utils.data import ChainDataset, Dataset, IterableDataset, StackDataset, TensorDataset
 
 from croupier._drop_in import forward_to
+from croupier.dataset._array import ArrayDataset
 from croupier.dataset._concat import ConcatDataset
 from croupier.dataset._split import random_split
 from croupier.dataset._subset import Subset
+from croupier.dataset._window import WindowDataset
 
 __all__ = [
+    "ArrayDataset",
     "ChainDataset",
     "ConcatDataset",
     "Dataset",
@@ -18,6 +21,7 @@ __all__ = [
     "StackDataset",
     "Subset",
     "TensorDataset",
+    "WindowDataset",
     "random_split",
 ]
 

@@ -149,11 +149,3 @@ pub fn spread_rows(
     spread(fresh_bytes(&mut rows)?, &lengths, width, side(pad_left), fresh_bytes(&mut out)?)
         .map_err(to_python)
 }
-
-/// Makes the pages of a fresh tensor resident.
-#[pyfunction]
-pub fn populate(mut out: Bound<PyAny>) -> PyResult<()> {
-    let (py, bytes) = (out.py(), fresh_bytes(&mut out)?);
-    py.detach(|| croupier_core::populate(bytes));
-    Ok(())
-}

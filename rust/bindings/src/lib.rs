@@ -7,6 +7,7 @@ mod error;
 mod generator;
 mod lists;
 mod live;
+mod memory;
 mod pass;
 mod plan;
 mod source;
@@ -20,12 +21,11 @@ mod watch;
 mod _core {
     #[pymodule_export]
     use crate::{
-        collate::{
-            dict_columns, populate, spread_rows, stack_arrays, stack_scalars, write_numbers,
-        },
+        collate::{dict_columns, spread_rows, stack_arrays, stack_scalars, write_numbers},
         concat::{locate, locate_one},
         generator::PrivateGenerator,
         lists::{index_array, pick},
+        memory::{populate, require_room},
         pass::Pass,
         plan::{GatherPlan, StalePlanError},
         streams::{Stream, check_weights},

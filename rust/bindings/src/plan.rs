@@ -123,6 +123,10 @@ impl GatherPlan {
         self.add_watch(node, Watch::entry(namespace, name)?)
     }
 
+    fn watch_array(&mut self, node: NodeId, array: &Bound<PyAny>) -> PyResult<()> {
+        self.add_watch(node, Watch::Array(Box::new(Source::new(array)?)))
+    }
+
     fn watch_items(&mut self, node: NodeId, container: Bound<PyAny>) -> PyResult<()> {
         self.add_watch(node, Watch::items(container)?)
     }

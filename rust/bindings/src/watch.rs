@@ -6,6 +6,7 @@ use pyo3::types::{PyDict, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::lists::{entry_addresses, item_address};
+use crate::source::Source;
 
 /// One fact that a plan relies on.
 pub enum Watch {
@@ -22,6 +23,8 @@ pub enum Watch {
         items: Vec<(Py<PyAny>, Py<PyAny>)>,
     },
     List(ListSnapshot),
+    /// An array that the plan has only a view of lies where it did.
+    Array(Box<Source>),
 }
 
 impl Watch {
@@ -53,6 +56,7 @@ impl Watch {
                 entry_addresses(namespace.bind(py)).nth(*ordinal)
                     == Some((name.as_ptr(), value.as_ptr()))
             }
+            Self::Array(source) => source.is_unchanged(py),
             Self::Dict { dict, items } => entry_addresses(dict.bind(py))
                 .eq(items.iter().map(|(key, value)| (key.as_ptr(), value.as_ptr()))),
             Self::List(list) => {
@@ -73,6 +77,7 @@ impl Watch {
                     .try_for_each(|(key, value)| visit.call(key).and_then(|()| visit.call(value)))
             }
             Self::List(list) => list.traverse(visit),
+            Self::Array(source) => source.traverse(visit),
         }
     }
 }

@@ -21,6 +21,6 @@ mod weights;
 pub use bounds::{Bounds, Place, locate_by_bisection, wrap_index};
 pub use error::{Error, Result};
 pub use interrupt::Interrupt;
-pub use memory::{Buffer, populate, resize, zeroed_dense};
+pub use memory::{Buffer, populate, require_room, resize, zeroed_dense};
 pub use pass::Pass;
 pub use weights::Weights;

@@ -85,12 +85,15 @@ pub fn populate(bytes: &mut [MaybeUninit<u8>]) {
 }
 
 /// Linux grants memory that it does not have, and kills the process that then uses it.
-fn check_room<T>(len: usize, purpose: &'static str) -> Result<()> {
-    let bytes = bytes_of::<T>(len);
+pub fn require_room(bytes: u128, purpose: &'static str) -> Result<()> {
     if bytes >= WORTH_CHECKING && system::room().is_some_and(|room| bytes > room) {
-        return Err(out_of_memory::<T>(len, purpose));
+        return Err(Error::OutOfMemory { purpose, bytes });
     }
     Ok(())
+}
+
+fn check_room<T>(len: usize, purpose: &'static str) -> Result<()> {
+    require_room(bytes_of::<T>(len), purpose)
 }
 
 fn bytes_of<T>(len: usize) -> u128 {
