@@ -7,14 +7,16 @@ import sys
 import gpu_cases
 import index_cases
 import loader_cases
+import python_dataset_cases
 import rewrite_cases
-import sample_cases
+import sampler_cases
 import torch
 
 CASES = [
     *index_cases.CASES,
+    *sampler_cases.CASES,
     *loader_cases.CASES,
-    *sample_cases.CASES,
+    *python_dataset_cases.CASES,
     *rewrite_cases.CASES,
     *gpu_cases.CASES,
 ]

@@ -1,14 +1,19 @@
 """Timing Croupier and its peers in turn, and reporting the ratios."""
 
 import gc
+import multiprocessing
+import re
 import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 ROUNDS = 15
+
+CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
 
 # A function that takes longer is timed in fewer rounds.
 SECONDS_EACH = 10
@@ -58,6 +63,23 @@ def compare(work: str, items: int, ours: Callable[[], object], *peers: Peer) -> 
         )
         for peer in peers
     ]
+
+
+def peak_bytes(work: Callable[[], object], warm_up: Callable[[], object] = int) -> int:
+    """How far `work` raises the resident memory of a new process. Both functions must pickle."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_peak_bytes, (work, warm_up))
+
+
+def _peak_bytes(work: Callable[[], object], warm_up: Callable[[], object]) -> int:
+    def status(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    warm_up()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    before = status("VmRSS")
+    work()
+    return (status("VmHWM") - before) * 1024
 
 
 def _time(function: Callable[[], object]) -> float:

@@ -1,19 +1,16 @@
 """Making and looking up indices."""
 
-import multiprocessing
-import re
 import signal
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 
 import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import Peer, Result, compare, exhaust
+from harness import CAN_MEASURE_MEMORY, Peer, Result, compare, exhaust, peak_bytes
 
 N = 10_000_000
 
@@ -46,22 +43,14 @@ def first_index() -> list[Result]:
     return against_torch("`RandomSampler`, 100M, time to the first index", 1, 100, run)
 
 
-def _kibibytes(field: str) -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def _peak_bytes_per_index(is_ours: bool) -> float:
-    sampler = (croupier if is_ours else torch_data).RandomSampler(range(10 * N))
-    before = _kibibytes("VmRSS")
-    exhaust(sampler)
-    return (_kibibytes("VmHWM") - before) * 1024 / len(sampler)
+def _shuffle_pass(is_ours: bool) -> None:
+    exhaust((croupier if is_ours else torch_data).RandomSampler(range(10 * N)))
 
 
 def peak_memory() -> list[Result]:
-    if not Path("/proc/self/status").exists():
+    if not CAN_MEASURE_MEMORY:
         return []
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        ours, theirs = pool.map(_peak_bytes_per_index, [True, False], chunksize=1)
+    ours, theirs = (peak_bytes(partial(_shuffle_pass, flag)) / (10 * N) for flag in (True, False))
     work, size = "`RandomSampler`, 100M, peak memory of a pass", f"{ours:.2f} B"
     return [Result(work, "torch", size, f"{theirs:.1f} B", size, "4.5 B", ours <= 4.5)]
 

@@ -9,9 +9,10 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use croupier_core::gather::{Axis, GatherPlan, Host, NodeId, Request, Router, Rows};
 use croupier_core::random::{KeyedWords, Mt19937, SeededSource};
 use croupier_core::stream::{
-    self, AliasDraws, AliasTable, IndexStream, Shard, UniformDraws, WeightedOrder,
+    self, AliasDraws, AliasTable, Budget, ClassBatches, IndexStream, Interleave, LazyShuffle,
+    Ranges, Shard, TokenBatches, UniformDraws, WeightedOrder,
 };
-use croupier_core::{Bounds, Interrupt, Weights};
+use croupier_core::{Bounds, Decks, Interrupt, Weights, stratify};
 
 const N: usize = 10_000_000;
 const BATCH: usize = 256;
@@ -68,6 +69,42 @@ fn weighted(criterion: &mut Criterion) {
     time(criterion, "alias draws", N, || drain(&mut draws, N));
     time(criterion, "weighted order", N, || {
         drain(&mut WeightedOrder::new(weights, N, 2, &mut never()).unwrap(), N);
+    });
+}
+
+fn own_samplers(criterion: &mut Criterion) {
+    let number = |value| NonZeroUsize::new(value).unwrap();
+    let random = |bound| {
+        (0..N).map(move |item| u32::try_from(KeyedWords::new(1).below(item, bound)).unwrap())
+    };
+    let (classes, lengths): (Vec<_>, Vec<_>) = (random(1000).collect(), random(500).collect());
+    let decks = || Decks::new(&classes, 1000, &mut never()).unwrap();
+    let shares = Weights::new(&[1.0; 1000], &mut never()).unwrap();
+    let budget = Budget { tokens: 4096, items: NonZeroUsize::MAX, multiple_of: number(1) };
+
+    time(criterion, "lazy shuffle of 10^12", N, || {
+        drain(&mut LazyShuffle::new(1_000_000_000_000, 2, &mut never()).unwrap(), N);
+    });
+    time(criterion, "class balance", N, || {
+        drain(&mut Interleave::new(decks(), shares, N, 2).unwrap(), N);
+    });
+    time(criterion, "mixture", N, || {
+        drain(
+            &mut Interleave::new(Ranges::new(&[N / 1000; 1000]).unwrap(), shares, N, 2).unwrap(),
+            N,
+        );
+    });
+    time(criterion, "class batches", N, || {
+        drain(
+            &mut ClassBatches::new(decks(), number(32), number(4), N, 2, &mut never()).unwrap(),
+            N,
+        );
+    });
+    time(criterion, "token batches", N, || {
+        drain(&mut TokenBatches::new(&lengths, budget, Some(2), &mut never()).unwrap(), N);
+    });
+    time(criterion, "stratify", N, || {
+        stratify(decks(), &[N / 2 + 1, N / 4, N / 4 - 1], 2, &mut never())
     });
 }
 
@@ -128,6 +165,6 @@ fn gather(criterion: &mut Criterion) {
 criterion_group! {
     name = kernels;
     config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(500));
-    targets = unweighted, weighted, locate, gather
+    targets = unweighted, weighted, own_samplers, locate, gather
 }
 criterion_main!(kernels);

@@ -46,6 +46,7 @@ def test_batches_are_what_torch_makes_of_the_samples(is_named):
     [
         (VALUES.tolist(), VALUES),
         (VALUES.astype(">i8"), VALUES),
+        (list(torch.from_numpy(VALUES)), VALUES),
         (np.ma.array(VALUES), VALUES),
         (pd.DataFrame(VALUES, index=range(6, 0, -1)), VALUES),
         (pd.DataFrame({"a": [1, 2], "b": [0.5, 1.5]}), np.array([[1, 0.5], [2, 1.5]])),
@@ -67,6 +68,8 @@ def test_columns_as_people_hold_them(column, expected):
         (np.array([None] * 6), TypeError, "has dtype object"),
         (pd.Series(list("abcdef")), TypeError, "has dtype object"),
         (pd.DataFrame({"a": [True] * 6, "b": range(6)}), TypeError, "has dtype object"),
+        (pd.DataFrame({"a": [2**53 + 1] * 6, "b": 0.5}), ValueError, "mixes float64, int64"),
+        ([torch.ones(n) for n in range(6)], ValueError, "has rows of unequal length"),
         (list("abcdef"), TypeError, "has dtype <U1"),
         ([[1]] * 5 + [[1, 2]], ValueError, "has rows of unequal length"),
         (np.ma.masked_less(VALUES, 1), ValueError, "has masked values"),
@@ -100,7 +103,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("make", [ArrayDataset, lambda array: WindowDataset(array, 4, stride=3)])
 def test_a_memmap_pickles_by_its_path(path, mode, view, make):
     dataset = make(view(np.load(path, mmap_mode=mode)))
-    for clone in CLONES:
+    for clone in CLONES if mode != "r+" else CLONES[::2]:
         twin = clone(clone(dataset))
         assert len(pickle.dumps(twin)) < 1000
         assert_same(everything(twin), everything(dataset))
@@ -125,7 +128,20 @@ def test_values_that_no_file_holds_pickle_themselves(path):
     for array in (edited, orphaned + 1, nameless, orphaned):
         if array is orphaned:
             path.unlink()
-        np.testing.assert_array_equal(CLONES[2](ArrayDataset(array)).columns[0], array)
+        np.testing.assert_array_equal(CLONES[2](ArrayDataset(array)).arrays[0], array)
+
+
+def test_writing_to_a_deep_copy_spares_the_file(path):
+    copy.deepcopy(ArrayDataset(np.load(path, mmap_mode="r+"))).arrays[0][:] = 7
+    assert np.load(path)[0].tolist() == [0, 1, 2]
+
+
+def test_a_file_put_in_the_mapped_ones_place_is_not_read(path):
+    dataset = ArrayDataset(np.load(path, mmap_mode="r"))
+    np.save(path.with_stem("other"), np.ones((20_000, 3), "u2"))
+    path.with_stem("other").replace(path)
+    for clone in CLONES:
+        assert clone(dataset)[0][0].tolist() == [0, 1, 2]
 
 
 def test_memmaps_reach_spawned_workers(path):

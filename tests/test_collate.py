@@ -194,7 +194,8 @@ def test_a_key_that_the_first_sample_lacks_gets_one_warning(workers):
     with warnings.catch_warnings(record=True, action="always") as caught:
         epochs = [list(loader), list(loader)]
     assert_same(epochs, [list(theirs.DataLoader(dataset, 2))] * 2)
-    assert ["['weight']" in str(warning.message) for warning in caught] == [True]
+    given = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    assert ["['weight']" in message for message in given] == [True]
     with pytest.warns(UserWarning, match="weight"):
         default_collate(dataset)
 

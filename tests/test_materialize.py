@@ -15,6 +15,12 @@ from oracle import assert_same, is_whole_batch
 Pair = namedtuple("Pair", "left right")
 
 
+class Unwrapping(torch.Tensor):
+    """Like torchvision's `Image`, whose operations give plain tensors."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+
 class Computed(theirs.Dataset):
     def __init__(self, sample, n=600):
         self.sample, self.n, self.reads = sample, n, 0
@@ -31,6 +37,7 @@ class Computed(theirs.Dataset):
     "sample",
     [
         lambda i: i,
+        lambda i: torch.full((2,), i).as_subclass(Unwrapping),
         lambda i: torch.full((2, 3), i).T,
         lambda i: (np.full(2, i, "u2"), i / 3, i > 5, np.float16(i), float("nan")),
         lambda i: [i, torch.tensor(i).bfloat16(), torch.ones(0)],
@@ -101,12 +108,20 @@ def test_a_change_in_a_reused_buffer_is_seen():
     buffer = np.zeros(1)
     with pytest.raises(ValueError, match="two reads"):
         materialize(Computed(lambda i: np.add(buffer, 1, out=buffer)))
+    with pytest.raises(ValueError, match="return a copy"):
+        materialize(Computed(lambda i: np.add(0, i, out=buffer)))
+
+
+@pytest.mark.parametrize("at", [5, 256])
+def test_a_later_sample_that_needs_grad(at):
+    with pytest.raises(TypeError, match="no grad"):
+        materialize(Computed(lambda i: torch.ones(2, requires_grad=i == at)))
 
 
 @pytest.mark.parametrize(
     ("sample", "error", "message"),
     [
-        (lambda i: (i, "text"), TypeError, r"field \[1\], which is str"),
+        (lambda i: (i, "text"), TypeError, r"field \[1\]: found str"),
         (lambda i: {"a": None}, TypeError, "NoneType"),
         (lambda i: np.array(["a"]), TypeError, "dtype <U1"),
         (lambda i: torch.ones(1, requires_grad=True), TypeError, "no grad"),

@@ -180,6 +180,8 @@ def test_an_array_replaced_in_mid_epoch(body, new):
         (pd.DataFrame({"a": [1]}), "ArrayDataset"),
         (dataset_with("return self.series[i]"), "ArrayDataset"),
         (dataset_with("return self.x[i : i + 2]"), "WindowDataset"),
+        (dataset_with("end = i + 2\nreturn GLOBAL[i:end]"), "WindowDataset"),
+        (dataset_with("return self.x[i, :]"), "return just self.x[i]"),
         (dataset_with("return self.x[i] / 255"), "batch_transform"),
         (
             type("Files", (), {"__getitem__": lambda self, i: open, "__len__": lambda self: 1})(),

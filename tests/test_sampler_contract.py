@@ -18,6 +18,11 @@ SAMPLERS = {
     "subset": lambda generator: croupier.SubsetRandomSampler(range(3, N, 2), generator),
     "distributed": lambda generator: croupier.DistributedSampler(range(N), 4, 3),
     "alias": lambda generator: croupier.WeightedRandomSampler(range(N), 3000, True, generator),
+    "lazy": lambda generator: croupier.LazyRandomSampler(range(N), generator=generator),
+    "balanced": lambda generator: croupier.ClassBalancedSampler(
+        np.arange(N) ** 2 % 5, 17_000, generator=generator
+    ),
+    "mixture": lambda generator: croupier.MixtureSampler([3, N - 3], [1, 2], generator=generator),
     "order": lambda generator: croupier.WeightedRandomSampler(range(N), 9, False, generator),
 }
 
@@ -154,7 +159,7 @@ def test_sampling_from_nothing_names_the_cause(replacement):
         list(croupier.RandomSampler([], replacement, 3))
 
 
-@pytest.mark.parametrize("name", ["shuffle", "subset", "alias"])
+@pytest.mark.parametrize("name", ["shuffle", "subset", "alias", "lazy"])
 def test_a_seed_is_not_a_generator(name):
     with pytest.raises(TypeError, match="enerator"):
         list(SAMPLERS[name](42))

@@ -1,7 +1,7 @@
 """New contents in a container of the user's own type, by the rules of torch's collate."""
 
 import copy
-from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 
@@ -45,3 +45,14 @@ def collated_sequence(model: Sequence[Any], items: list[Any]) -> Any:
     """Like `sequence_like`, but a tuple without named fields gives a list."""
     is_plain_tuple = isinstance(model, tuple) and not is_namedtuple(model)
     return items if is_plain_tuple else sequence_like(model, items)
+
+
+def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
+    """The same mappings and sequences, with `function` of everything else in them."""
+    if isinstance(nested, Mapping):
+        return mapping_like(
+            nested, {key: map_leaves(function, part) for key, part in nested.items()}
+        )
+    if isinstance(nested, Sequence) and not isinstance(nested, str | bytes):
+        return sequence_like(nested, [map_leaves(function, part) for part in nested])
+    return function(nested)

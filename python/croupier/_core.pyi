@@ -6,22 +6,29 @@ import torch
 from numpy.typing import NDArray
 
 __all__ = [
+    "Batches",
     "GatherPlan",
     "Pass",
     "PrivateGenerator",
     "StalePlanError",
     "Stream",
+    "balanced_stream",
     "check_weights",
+    "class_batch_stream",
     "dict_columns",
     "index_array",
     "locate",
     "locate_one",
+    "mixture_stream",
     "pick",
     "populate",
+    "powers_of",
     "require_room",
     "spread_rows",
     "stack_arrays",
     "stack_scalars",
+    "stratified_order",
+    "token_batch_stream",
     "write_numbers",
 ]
 
@@ -41,6 +48,8 @@ class Stream:
     def weighted(
         weights: NDArray[np.float64], count: int, replacement: bool, key: int
     ) -> Stream: ...
+    @staticmethod
+    def lazy_shuffle(n: int, key: int) -> Stream: ...
     def shard(self, rank: int, ranks: int, total: int) -> Stream: ...
     def drain(self) -> NDArray[np.int64]: ...
 
@@ -50,6 +59,14 @@ class Pass:
     def next_array(self, size: int) -> NDArray[np.int64]: ...
     def next_list(self, size: int) -> list[int]: ...
     def next_block(self) -> list[int]: ...
+
+@final
+class Batches:
+    def __new__(
+        cls, stream: Stream, sizes: NDArray[np.int64], count: int, compact: bool
+    ) -> Self: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
 
 class StalePlanError(Exception): ...
 
@@ -95,3 +112,28 @@ def write_numbers(out: torch.Tensor, rows: Sequence[Any], kind: type, pad_left: 
 def spread_rows(
     out: torch.Tensor, rows: torch.Tensor, lengths: Sequence[int], width: int, pad_left: bool
 ) -> None: ...
+def balanced_stream(
+    classes: NDArray[np.uint32], shares: Sequence[float], total: int, key: int
+) -> Stream: ...
+def mixture_stream(
+    sizes: Sequence[int], shares: Sequence[float], total: int, key: int
+) -> Stream: ...
+def powers_of(counts: Sequence[int], power: float) -> list[float]: ...
+def class_batch_stream(
+    classes: NDArray[np.uint32],
+    count: int,
+    classes_per_batch: int,
+    items_per_class: int,
+    total: int,
+    key: int,
+) -> Stream: ...
+def token_batch_stream(
+    lengths: NDArray[np.uint32],
+    max_tokens: int,
+    max_batch_size: int,
+    multiple_of: int,
+    key: int | None,
+) -> tuple[Stream, NDArray[np.int64]]: ...
+def stratified_order(
+    classes: NDArray[np.uint32], count: int, sizes: Sequence[int], key: int
+) -> NDArray[np.int64]: ...

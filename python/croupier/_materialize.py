@@ -20,6 +20,7 @@ from croupier.collate._default import NUMBER_DTYPES, default_leaf
 from croupier.collate._walk import CONTAINER, Field, walk
 from croupier.dataloader import DataLoader
 from croupier.dataset import ArrayDataset
+from croupier.dataset._array import nested_array_dataset
 
 Path = tuple[Hashable, ...]
 
@@ -40,9 +41,15 @@ def materialize(
     It refuses samples that differ between reads, fields that are ragged or not numeric, and a
     result that would not fit in memory. The global random generators end as they began.
     """
-    if isinstance(dataset, theirs.IterableDataset) or not hasattr(dataset, "__len__"):
+    is_map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if (
+        not is_map_style
+        or isinstance(dataset, theirs.IterableDataset)
+        or hasattr(dataset, "to_numpy")
+    ):
         raise TypeError(
-            f"materialize needs a map-style dataset with a length, not {type(dataset).__name__}"
+            f"materialize needs a map-style dataset with a length, not {type(dataset).__name__}; "
+            "for a pandas object, use ArrayDataset"
         )
     if (n := len(dataset)) == 0:
         raise ValueError("cannot materialize an empty dataset")
@@ -60,13 +67,13 @@ def materialize(
         loader = _loader(dataset, batch_size=size, num_workers=num_workers, collate_fn=collate)
         with tqdm(total=n, desc="materialize", unit=" samples") as progress:
             for start, batch in zip(range(0, n, size), loader, strict=True):
+                if start == 0:
+                    _refuse_reused_buffers(first, batch)
                 for path, tensor in batch.items():
                     columns[path][start : start + size] = tensor
                 progress.update(min(size, n - start))
 
-    result = ArrayDataset.__new__(ArrayDataset)
-    result.columns = _arranged_like(model, columns, ())
-    return result
+    return nested_array_dataset(_arranged_like(model, columns, ()))
 
 
 def _loader(dataset: Any, **options: Any) -> DataLoader[Any]:
@@ -96,7 +103,7 @@ def _describe(kind: tuple[Any, ...]) -> str:
 
 
 def _is_numeric(value: Any) -> bool:
-    if type(value) is torch.Tensor:
+    if isinstance(value, torch.Tensor):
         return is_dense(value) and not value.requires_grad
     if type(value) in NUMPY_ARRAYS or isinstance(value, np.generic):
         return value.dtype in TORCH_DTYPES
@@ -113,7 +120,7 @@ def _kinds_of(sample: Any) -> dict[Path, tuple[Any, ...]]:
         if isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes) and value:
             return CONTAINER
         raise TypeError(
-            f"cannot materialize {field}, which is {_describe(kinds[field.path])}; only numbers, "
+            f"cannot materialize {field}: found {_describe(kinds[field.path])}, but only numbers, "
             "numeric arrays and plain tensors that need no grad can be stored"
         )
 
@@ -135,13 +142,17 @@ class _StrictCollate:
             for position, kind in enumerate(map(_kind, column)):
                 if kind != expected:
                     raise ValueError(
-                        f"cannot materialize {field}, which is ragged or of mixed types: "
+                        f"cannot materialize {field}, being ragged or of mixed types: "
                         f"{field.sample(position)} has {_describe(kind)}, but index 0 has "
                         f"{_describe(expected or ('nothing there',))}"
                     )
-            if not _is_numeric(column[0]):
+            if not isinstance(column[0], torch.Tensor) and not _is_numeric(column[0]):
                 return CONTAINER
-            tensors[field.path] = default_leaf(column, field)
+            tensor = tensors[field.path] = default_leaf(column, field)
+            if type(tensor) is not torch.Tensor or not _is_numeric(tensor):
+                raise TypeError(
+                    f"cannot materialize {field}: only plain tensors that need no grad can be stored"
+                )
             return None
 
         walk(samples, Field(samples), collate)
@@ -169,6 +180,17 @@ def _read_twice(dataset: Any, n: int, collate: _StrictCollate, count: int) -> No
                     "would freeze that augmentation. Materialize the deterministic steps, and do "
                     "the random ones in the loader's batch_transform="
                 )
+
+
+def _refuse_reused_buffers(
+    alone: dict[Path, torch.Tensor], batch: dict[Path, torch.Tensor]
+) -> None:
+    for path, tensor in alone.items():
+        if not torch.equal(_bytes(tensor), _bytes(batch[path][:1])):
+            raise ValueError(
+                f"two reads of sample 0 differ in {Field((), path)}, alone and in a batch; "
+                "if __getitem__ fills one buffer again and again, return a copy"
+            )
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

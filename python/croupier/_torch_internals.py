@@ -34,6 +34,7 @@ T_co = TypeVar("T_co", covariant=True)
 # Collate rules
 
 DEFAULT_COLLATE = stock(collate, "default_collate")
+DEFAULT_CONVERT = stock(collate, "default_convert")
 
 
 class STOCK_RULES:  # noqa: N801  (a group of constants)

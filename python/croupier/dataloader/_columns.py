@@ -94,7 +94,7 @@ def is_in_host_memory(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu
 
 
-def tensor_column(tensor: torch.Tensor, path: str, *, as_workers: bool) -> Column:
+def tensor_column(tensor: torch.Tensor, path: str) -> Column:
     if tensor.requires_grad:
         raise Obstacle(f"{path} requires grad", "pass tensor.detach(), unless you train it")
     if not is_dense(tensor):
@@ -105,18 +105,18 @@ def tensor_column(tensor: torch.Tensor, path: str, *, as_workers: bool) -> Colum
     if device is not None and device.type not in ("cpu", "cuda", "mps", "xpu", "meta"):
         raise Obstacle(f"{path} is on the device {device}", "keep it on the CPU or a GPU")
     _require_rows(tensor, path)
-    is_channels_last = not as_workers and stacks_channels_last(tensor, skip=1)
+    is_channels_last = stacks_channels_last(tensor, skip=1)
     return Column(tensor.dtype, tuple(tensor.shape[1:]), False, is_channels_last, device)
 
 
-def numpy_column(array: NDArray[Any], path: str, *, as_workers: bool) -> Column:
+def numpy_column(array: NDArray[Any], path: str) -> Column:
     if array.dtype not in TORCH_DTYPES:
         raise Obstacle(
             f"{path} has dtype {array.dtype}, which no tensor has",
             "convert it with astype() to a numeric dtype in native byte order",
         )
     _require_rows(array, path)
-    is_channels_last = not as_workers and stacks_channels_last(array, skip=1)
+    is_channels_last = stacks_channels_last(array, skip=1)
     return Column(TORCH_DTYPES[array.dtype], array.shape[1:], True, is_channels_last)
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._torch_internals import RoutedLoader, iterator_override
-from croupier.dataloader._indices import describe_indices
+from croupier.dataloader._indices import describe_indices, is_batch_sampler
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._plan import Plan
 from croupier.dataloader._routing import need_for_workers, plan_of
@@ -24,6 +24,8 @@ def explain(loader: RoutedLoader[Any], device: torch.device | None) -> str:
     except Obstacle as obstacle:
         plan = None
         lines += ["fetch: per-sample", f"because: {obstacle.reason}", f"change: {obstacle.remedy}"]
+    if plan is not None and loader.batch_sampler is None and not is_batch_sampler(loader.sampler):
+        lines += ["note: that holds where the sampler gives a list or an array of indices"]
     if loader.num_workers > 0:
         lines += [f"workers: {_describe_workers(loader, plan)}"]
     if device is not None:

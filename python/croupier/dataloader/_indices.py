@@ -4,9 +4,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import torch
 import torch.utils.data as theirs
 
+from croupier._inputs import plain
 from croupier.sampler._batch import batches, is_stock_batch_sampler
+from croupier.sampler._own import StreamBatchSampler, own_batches
 from croupier.sampler._passes import open_pass
 
 
@@ -18,7 +22,9 @@ class LoaderIndices:
 
     def __init__(self, sampler: Any, *, compact: bool = False) -> None:
         self._sampler = sampler
-        self.is_compact = compact and is_stock_batch_sampler(sampler)
+        self.is_compact = compact and (
+            is_stock_batch_sampler(sampler) or _is_own_batch_sampler(sampler)
+        )
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -26,7 +32,27 @@ class LoaderIndices:
     def __iter__(self) -> Iterator[Any]:
         if is_stock_batch_sampler(self._sampler):
             return batches(self._sampler, compact=self.is_compact)
+        if _is_own_batch_sampler(self._sampler):
+            return own_batches(self._sampler, compact=self.is_compact)
         return iter(open_pass(self._sampler) or self._sampler)
+
+
+_OWN_ITER = StreamBatchSampler.__iter__
+
+
+def _is_own_batch_sampler(sampler: object) -> bool:
+    return getattr(type(sampler), "__iter__", None) is _OWN_ITER
+
+
+def is_batch_sampler(sampler: object) -> bool:
+    return isinstance(sampler, theirs.BatchSampler | StreamBatchSampler)
+
+
+def may_give_batches(sampler: object) -> bool:
+    """Only iterating could tell for sure, and that might move the sampler."""
+    if isinstance(sampler, list | tuple | range | np.ndarray | torch.Tensor):
+        return len(sampler) > 0 and not isinstance(plain(sampler[0]), int)
+    return open_pass(sampler) is None
 
 
 def item_sampler(sampler: Any) -> Any:
@@ -36,7 +62,11 @@ def item_sampler(sampler: Any) -> Any:
 
 def describe_indices(sampler: Any) -> str:
     items = item_sampler(sampler)
-    source = "its own Python code" if open_pass(items) is None else "a Rust stream"
+    source = (
+        "a Rust stream"
+        if _is_own_batch_sampler(items) or open_pass(items)
+        else "its own Python code"
+    )
     batching = "" if items is sampler else f", in batches of {sampler.batch_size}"
     return f"{type(items).__name__}, from {source}{batching}"
 

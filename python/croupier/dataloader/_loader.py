@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from croupier._torch_internals import Route, RoutedLoader
 from croupier.collate import default_collate
 from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
+from croupier.dataloader._indices import is_batch_sampler
 from croupier.dataloader._routing import route_for
 
 T_co = TypeVar("T_co", covariant=True)
@@ -81,6 +83,12 @@ class DataLoader(RoutedLoader[T_co], DropIn):
                 )
             self.batch_transform = batch_transform
             self.__given_options |= {"batch_transform"}
+        if batch_size is not None and is_batch_sampler(sampler):
+            warnings.warn(
+                f"sampler= is a {type(sampler).__name__}, whose batches are batched again and so "
+                "get an extra dimension; pass it as batch_sampler=",
+                stacklevel=2,
+            )
         self.__warnings_given: set[str] = set()
 
     def explain(self) -> str:

@@ -1,7 +1,9 @@
 """A gather plan, and building one from its arrays up."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +19,23 @@ from croupier.dataset._memmaps import memmap_behind
 ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
 
 
+class Imitated(Enum):
+    """What a plan stands in for. Each lays its batches out in its own way."""
+
+    # `default_collate`, which keeps the format of channels-last samples.
+    COLLATE = auto()
+    # The same in a worker, where every batch is contiguous.
+    COLLATE_IN_A_WORKER = auto()
+    # `dataset[batch]`, whose axes keep the order that they have in memory.
+    INDEXING = auto()
+
+
+def imitated(is_batched: bool, has_workers: bool) -> Imitated:
+    if not is_batched:
+        return Imitated.INDEXING
+    return Imitated.COLLATE_IN_A_WORKER if has_workers else Imitated.COLLATE
+
+
 class Node(NamedTuple):
     number: int
     structure: Structure
@@ -29,8 +48,7 @@ class Plan:
     structure: Structure
     # Every array, in the order that `gather` numbers them.
     arrays: list[Any]
-    # torch's workers make every batch contiguous.
-    as_workers: bool
+    imitates: Imitated
 
     @property
     def is_memory_mapped(self) -> bool:
@@ -38,9 +56,9 @@ class Plan:
 
 
 class PlanBuilder:
-    def __init__(self, as_workers: bool) -> None:
+    def __init__(self, imitates: Imitated) -> None:
         self.gather = GatherPlan()
-        self._as_workers = as_workers
+        self._imitates = imitates
         self._arrays: list[Any] = []
         self._sample_types: set[type] = set()
 
@@ -81,11 +99,16 @@ class PlanBuilder:
         return self.gather.add_arrays(described), columns
 
     def column(self, array: Any, path: str) -> Column:
-        if type(array) is torch.Tensor:
-            self._sample_types.add(torch.Tensor)
-            return tensor_column(array, path, as_workers=self._as_workers)
-        self._sample_types.add(type(array) if array.ndim > 1 else array.dtype.type)
-        return numpy_column(array, path, as_workers=self._as_workers)
+        is_tensor = type(array) is torch.Tensor
+        column = (tensor_column if is_tensor else numpy_column)(array, path)
+        self._sample_types.add(type(array) if is_tensor or array.ndim > 1 else array.dtype.type)
+        if self._imitates is Imitated.INDEXING and not _has_axes_in_order(array):
+            raise Obstacle(
+                f"{path} is transposed or broadcast", "pass the sampler as batch_sampler="
+            )
+        if column.is_channels_last and self._imitates is not Imitated.COLLATE:
+            return replace(column, is_channels_last=False)
+        return column
 
     def finish(self, root: Node) -> Plan:
         for sample_type in self._sample_types:
@@ -96,4 +119,10 @@ class PlanBuilder:
                 )
         columns = [column.gathered_as for column in columns_of(root.structure)]
         self.gather.finish(root.number, columns, from_dlpack_capsule)
-        return Plan(self.gather, root.structure, self._arrays, self._as_workers)
+        return Plan(self.gather, root.structure, self._arrays, self._imitates)
+
+
+def _has_axes_in_order(array: Any) -> bool:
+    strides = array.stride() if isinstance(array, torch.Tensor) else array.strides
+    steps = [stride for stride, size in zip(strides, array.shape, strict=True) if size > 1]
+    return all(outer > inner for outer, inner in pairwise([*steps, 0]))

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 import torch.utils.data as theirs
 
+from croupier._containers import map_leaves
 from croupier._core import index_array
 from croupier._inputs import is_default_device_cpu, is_index_vector
 from croupier._stock import stock
 from croupier._torch_internals import intercepts_operations
 from croupier.dataloader._advice import USE_ARRAY_DATASET, advice_for
 from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._plan import ARRAYS, Node, Plan, PlanBuilder
+from croupier.dataloader._plan import ARRAYS, Imitated, Node, Plan, PlanBuilder
 from croupier.dataloader._recogniser import recognise, rows_of
 from croupier.dataset import ArrayDataset, ConcatDataset, Subset, WindowDataset
-from croupier.dataset._array import map_columns
 from croupier.dataset._subset import COMPACT, compact_indices
 from croupier.dataset._window import all_windows
 
@@ -30,13 +30,13 @@ _TOO_DEEP = (
 )
 
 
-def plan_for(dataset: object, *, as_workers: bool) -> Plan:
+def plan_for(dataset: object, imitates: Imitated) -> Plan:
     """Raises `Obstacle` unless the plan provably gives what `default_collate` makes of samples."""
     if not is_default_device_cpu():
         raise Obstacle("torch's default device is not the CPU", "leave the default device alone")
     if intercepts_operations():
         raise Obstacle("a torch mode or forward-mode AD is active", "call iter(loader) outside it")
-    planner = _Planner(as_workers)
+    planner = _Planner(imitates)
     try:
         return planner.finish(planner.node(dataset, "dataset"))
     except RecursionError:
@@ -44,8 +44,8 @@ def plan_for(dataset: object, *, as_workers: bool) -> Plan:
 
 
 class _Planner(PlanBuilder):
-    def __init__(self, as_workers: bool) -> None:
-        super().__init__(as_workers)
+    def __init__(self, imitates: Imitated) -> None:
+        super().__init__(imitates)
         # The tree keeps every dataset alive while it is planned, so no id is reused.
         self._nodes: dict[int, Node] = {}
 
@@ -91,18 +91,18 @@ class _Planner(PlanBuilder):
                     f"make it a plain tensor or NumPy array, or {advice_for(array)}",
                 )
             self.column(array, f"{path}.{name}")  # Any obstacle should name the attribute.
-        return self._columns(map_columns(lambda row: arrays[row.name], sample), path), tuple(arrays)
+        return self._columns(map_leaves(lambda row: arrays[row.name], sample), path), tuple(arrays)
 
     def _columns(self, columns: Any, path: str) -> Node:
         """A node whose samples are these containers, with a row in place of each array."""
         if type(columns) in ARRAYS:
             return self.array(columns, path)
-        if not isinstance(columns, Mapping | Sequence):
+        if not isinstance(columns, Mapping | Sequence) or isinstance(columns, str | bytes):
             raise Obstacle(f"{path} is of type {type(columns).__name__}", "pass a plain array")
         return self.stack(columns, path, self._columns, type(columns))
 
     def array_dataset(self, dataset: Any, path: str) -> Node:
-        return self._columns(_attribute(dataset, "columns", path), f"{path}.columns")
+        return self._columns(_attribute(dataset, "arrays", path), f"{path}.arrays")
 
     def windows(self, dataset: Any, path: str) -> Node:
         array = _attribute(dataset, "array", path, *ARRAYS)
@@ -181,7 +181,7 @@ _CONTAINERS = {
     container.cls: container
     for container in (
         _Container(theirs.TensorDataset, _Planner.tensor_dataset, "tensors"),
-        _Container(ArrayDataset, _Planner.array_dataset, "columns"),
+        _Container(ArrayDataset, _Planner.array_dataset, "arrays"),
         _Container(WindowDataset, _Planner.windows, "array", "length", "stride"),
         _Container(theirs.StackDataset, _Planner.stack_dataset, "datasets"),
         _Container(theirs.Subset, _Planner.subset, "dataset", "indices"),
@@ -204,7 +204,10 @@ def _container_of(dataset: object, path: str) -> _Container | None:
     for name, method in container.methods.items():
         if getattr(cls, name, None) is not method or name in vars(dataset):
             raise Obstacle(
-                f"{described}, which overrides {name}", "do that work in batch_transform="
+                f"{described}, which overrides {name}",
+                "take a Subset instead"
+                if name == "__len__"
+                else "do that work in batch_transform=",
             )
     return container
 

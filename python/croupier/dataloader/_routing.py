@@ -8,15 +8,26 @@ import torch
 import torch.utils.data as theirs
 
 from croupier import _memory
-from croupier._torch_internals import DEFAULT_COLLATE, Route, RoutedLoader, patched_method
+from croupier._torch_internals import (
+    DEFAULT_COLLATE,
+    DEFAULT_CONVERT,
+    Route,
+    RoutedLoader,
+    patched_method,
+)
 from croupier.collate import default_collate
 from croupier.dataloader._channel import ChannelContext, ResultChannel
 from croupier.dataloader._collating import Collator, hear
 from croupier.dataloader._device import Pinnable
-from croupier.dataloader._indices import LoaderIndices, warn_of_mismatched_weights
+from croupier.dataloader._indices import (
+    LoaderIndices,
+    is_batch_sampler,
+    may_give_batches,
+    warn_of_mismatched_weights,
+)
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
-from croupier.dataloader._plan import Plan
+from croupier.dataloader._plan import Plan, imitated
 from croupier.dataloader._planner import plan_for
 from croupier.dataloader._whole_batch import WholeBatchFetcher
 from croupier.dataloader._workers import WorkerDataset, unchanged
@@ -28,9 +39,16 @@ def check_options(loader: RoutedLoader[Any]) -> None:
         raise Obstacle(f"torch's {name} is patched or overridden", "leave it as it is")
     if isinstance(loader.dataset, theirs.IterableDataset):
         raise Obstacle("the dataset is iterable", "use a map-style dataset of arrays")
-    if loader.batch_sampler is None:
+    if loader.batch_sampler is None and not may_give_batches(loader.sampler):
         raise Obstacle("batch_size is None", "pass a batch_size or a batch_sampler")
-    if loader.collate_fn is not default_collate and loader.collate_fn is not DEFAULT_COLLATE:
+    if loader.batch_sampler is not None and is_batch_sampler(loader.sampler):
+        raise Obstacle(
+            "sampler= gives batches, which are batched again", "pass it as batch_sampler="
+        )
+    defaults = (
+        (DEFAULT_CONVERT,) if loader.batch_sampler is None else (default_collate, DEFAULT_COLLATE)
+    )
+    if not any(loader.collate_fn is default for default in defaults):
         raise Obstacle(
             "collate_fn is not the default", "drop it, and do its work in batch_transform="
         )
@@ -38,13 +56,17 @@ def check_options(loader: RoutedLoader[Any]) -> None:
 
 def plan_of(loader: RoutedLoader[Any]) -> Plan:
     check_options(loader)
-    return plan_for(loader.dataset, as_workers=loader.num_workers > 0)
+    return plan_for(
+        loader.dataset, imitated(loader.batch_sampler is not None, loader.num_workers > 0)
+    )
 
 
 def need_for_workers(loader: RoutedLoader[Any], plan: Plan) -> str | None:
     """Why a whole-batch dataset gets real workers. Else the main process is faster than any."""
     if plan.is_memory_mapped:
         return "reading a memmap may wait for the disk"
+    if loader.batch_sampler is None and not is_batch_sampler(loader.sampler):
+        return "the sampler may give single indices"
     for name in ("worker_init_fn", "multiprocessing_context"):
         if getattr(loader, name) is not None:
             return f"{name} is set"

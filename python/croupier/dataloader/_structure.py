@@ -22,6 +22,8 @@ class Fields:
     model: Any = field(compare=False)
 
     def __str__(self) -> str:
+        if self.keys is None and len(self.parts) > 3 and len(set(self.parts)) == 1:
+            return f"({len(self.parts)} of {self.parts[0]})"
         if self.keys is None:
             return f"({', '.join(map(str, self.parts))})"
         items = (f"{key!r}: {part}" for key, part in zip(self.keys, self.parts, strict=True))

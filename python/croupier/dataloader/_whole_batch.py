@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from croupier._core import StalePlanError
-from croupier._inputs import as_index_array
+from croupier._inputs import IndexArray, as_index_array
 from croupier._memory import Allocator
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
@@ -25,6 +25,7 @@ class WholeBatchFetcher:
         self._per_sample = per_sample
         self._allocate = per_sample.collate.allocate
         self._arrays_are_ours = arrays_are_ours
+        self._as_indices = as_index_array if per_sample.is_batched else _as_one_subscript
         self._is_planned = True
         self._adopt(plan)
 
@@ -36,7 +37,7 @@ class WholeBatchFetcher:
 
     def fetch(self, keys: Any, may_plan_again: bool = True) -> Any:
         is_our_array = self._arrays_are_ours and type(keys) is not list
-        indices = keys if is_our_array else as_index_array(keys)
+        indices = keys if is_our_array else self._as_indices(keys)
         if self._is_planned and indices is not None and len(indices) > 0:
             try:
                 allocate = self._allocate
@@ -55,6 +56,13 @@ class WholeBatchFetcher:
 
     def _plan_again(self) -> None:
         try:
-            self._adopt(plan_for(self._per_sample.dataset, as_workers=self._plan.as_workers))
+            self._adopt(plan_for(self._per_sample.dataset, self._plan.imitates))
         except Obstacle:
             self._is_planned = False
+
+
+def _as_one_subscript(keys: Any) -> IndexArray | None:
+    """`array[keys]` reads a tuple, and a list of tensors, as one index for each axis."""
+    if type(keys) is tuple or (type(keys) is list and torch.Tensor in set(map(type, keys))):
+        return None
+    return as_index_array(keys)

@@ -14,6 +14,7 @@ from croupier._torch_internals import Remarked, set_worker_dataset
 from croupier.dataloader._collating import Collator
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
+from croupier.dataloader._plan import imitated
 from croupier.dataloader._planner import plan_for
 from croupier.dataloader._whole_batch import WholeBatchFetcher
 
@@ -41,7 +42,7 @@ class WorkerDataset:
         if not self.may_gather:
             return per_sample.fetch
         try:
-            plan = plan_for(self.dataset, as_workers=True)
+            plan = plan_for(self.dataset, imitated(self.is_batched, has_workers=True))
         except Obstacle:
             return per_sample.fetch
         return WholeBatchFetcher(plan, per_sample, arrays_are_ours=False).fetch

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -6,12 +6,12 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._arrays import TORCH_DTYPES
-from croupier._containers import mapping_like, sequence_like
+from croupier._containers import map_leaves
 from croupier._inputs import NUMPY_ARRAYS
-from croupier.dataset._memmaps import by_path, memmap_behind, reopened
+from croupier.dataset._memmaps import MapsByPath, memmap_behind
 
 
-class ArrayDataset(theirs.Dataset[Any]):
+class ArrayDataset(MapsByPath, theirs.Dataset[Any]):
     """Samples that hold one row of each column: tuples, or dicts if the columns are named.
 
     A column is a tensor, a NumPy array or memmap, a list, or a pandas object, read by position.
@@ -19,7 +19,8 @@ class ArrayDataset(theirs.Dataset[Any]):
     """
 
     # The arrays, in the containers of a sample. `materialize` also nests them, or leaves one bare.
-    columns: Any
+    arrays: Any
+    _ARRAYS_IN = "arrays"
 
     def __init__(self, /, *columns: Any, **named_columns: Any) -> None:
         if bool(columns) == bool(named_columns):
@@ -35,39 +36,32 @@ class ArrayDataset(theirs.Dataset[Any]):
                     f"column {key!r} has {len(array)} rows, "
                     f"but column {first_key!r} has {len(first)}"
                 )
-        self.columns = arrays if named_columns else tuple(arrays.values())
+        self.arrays = arrays if named_columns else tuple(arrays.values())
+        self._note_files()
 
     def __len__(self) -> int:
-        part = self.columns
-        while isinstance(part, Mapping | Sequence):
+        part = self.arrays
+        while isinstance(part, Mapping | Sequence) and not isinstance(part, str):
             part = next(iter(part.values() if isinstance(part, Mapping) else part))
         return len(part)
 
     def __getitem__(self, index: Any) -> Any:
-        return map_columns(lambda column: column[index], self.columns)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"columns": map_columns(by_path, self.columns)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, columns=map_columns(reopened, state["columns"]))
+        return map_leaves(lambda column: column[index], self.arrays)
 
 
-def map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
-    """The same containers, with `function` of each column in them."""
-    if isinstance(columns, np.ndarray | torch.Tensor):
-        return function(columns)
-    if isinstance(columns, Mapping):
-        return mapping_like(
-            columns, {key: map_columns(function, part) for key, part in columns.items()}
-        )
-    if isinstance(columns, Sequence):
-        return sequence_like(columns, [map_columns(function, part) for part in columns])
-    return function(columns)
+def nested_array_dataset(arrays: Any) -> ArrayDataset:
+    dataset = ArrayDataset.__new__(ArrayDataset)
+    dataset.arrays = arrays
+    dataset._note_files()
+    return dataset
 
 
 def as_array(values: Any, name: str) -> Any:
     """`values` as a tensor or a NumPy array that has rows, and a dtype that a tensor can have."""
+    if isinstance(values, list | tuple) and values and all(map(torch.is_tensor, values)):
+        if len({row.shape for row in values}) > 1:
+            raise ValueError(f"{name} has rows of unequal length; pad them, or use PadCollate")
+        values = torch.stack(values)
     array = values if isinstance(values, torch.Tensor) else _as_numpy(values, name)
     if array.ndim == 0:
         raise TypeError(
@@ -86,8 +80,7 @@ def _as_numpy(values: Any, name: str) -> Any:
             f"{name} has rows of unequal length; pad them, or use PadCollate"
         ) from None
     if hasattr(values, "columns"):
-        # A DataFrame keeps each of its columns together, which would scatter every row.
-        array = np.ascontiguousarray(array)
+        array = _rows_of_frame(values, array, name)
     if not array.dtype.isnative and memmap_behind(array) is None:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype not in TORCH_DTYPES and array.ndim > 0:
@@ -96,3 +89,17 @@ def _as_numpy(values: Any, name: str) -> Any:
             "one numeric dtype, and turn text into numbers first"
         )
     return array
+
+
+def _rows_of_frame(frame: Any, array: Any, name: str) -> Any:
+    dtypes = ", ".join(sorted(set(map(str, frame.dtypes))))
+    if array.dtype.kind == "O":
+        raise TypeError(f"{name} has dtype object, from {dtypes}; give it one with astype()")
+    if array.dtype.kind == "f":
+        is_integer = [getattr(dtype, "kind", "f") in "iu" for dtype in frame.dtypes]
+        if (np.abs(array[:, is_integer]) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)).any():
+            raise ValueError(
+                f"{name} mixes {dtypes}, which would round its integers; pass them apart"
+            )
+    # A DataFrame keeps each of its columns together, which would scatter every row.
+    return np.ascontiguousarray(array)

@@ -1,12 +1,16 @@
 """Pickling an array that is mapped from a file as a reference to that file."""
 
+import copy
 import mmap
 import os
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from croupier._containers import map_leaves
 
 _BYTES_COMPARED_AT_ONCE = 2**24
 
@@ -60,29 +64,78 @@ class FileView:
         return all(np.array_equal(ours[piece], theirs[piece]) for piece in pieces)
 
 
-def by_path(array: Any) -> Any:
-    """A `FileView` of `array` if the file holds its values, and else `array` itself."""
+def _file_of(array: object) -> str | None:
     mapping = memmap_behind(array)
-    if not isinstance(mapping, np.memmap) or not mapping.filename or array.size == 0:
-        return array
-    if not os.path.isfile(mapping.filename):
-        return array
-    # Opening with "w+" again would empty the file.
-    mode: Any = "r+" if mapping.mode == "w+" else mapping.mode
-    offset = array.ctypes.data - mapping.ctypes.data
-    view = FileView(
-        os.fspath(mapping.filename),
-        mode,
-        mapping.offset,
-        mapping.nbytes,
-        offset,
-        array.dtype,
-        array.shape,
-        array.strides,
+    return (
+        os.fspath(mapping.filename) if isinstance(mapping, np.memmap) and mapping.filename else None
     )
-    # A copy-on-write mapping may have been written to, which its file does not show.
-    return array if mode == "c" and not view.holds_the_bytes_of(mapping) else view
 
 
-def reopened(stored: Any) -> Any:
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class MapsByPath:
+    """A dataset whose memmaps pickle as their paths, wherever the file holds their values."""
+
+    # The attribute that holds an array, or containers of them.
+    _ARRAYS_IN: ClassVar[str]
+
+    def _note_files(self) -> None:
+        """Another file could be put in a mapped one's place."""
+        self.__files: dict[str, tuple[int, int] | None] = {}
+
+        def note(array: object) -> None:
+            if path := _file_of(array):
+                self.__files[path] = _identity(path)
+
+        map_leaves(note, getattr(self, self._ARRAYS_IN))
+
+    def __by_path(self, array: Any, modes: tuple[str, ...]) -> Any:
+        path, mapping = _file_of(array), memmap_behind(array)
+        if path is None or not isinstance(mapping, np.memmap) or array.size == 0:
+            return array
+        # Opening with "w+" again would empty the file.
+        mode: Any = "r+" if mapping.mode == "w+" else mapping.mode
+        identity = _identity(path)
+        if mode not in modes or identity is None or identity != self.__files.get(path, identity):
+            return array
+        offset = array.ctypes.data - mapping.ctypes.data
+        view = FileView(
+            path,
+            mode,
+            mapping.offset,
+            mapping.nbytes,
+            offset,
+            array.dtype,
+            array.shape,
+            array.strides,
+        )
+        # A copy-on-write mapping may have been written to, which its file does not show.
+        return array if mode == "c" and not view.holds_the_bytes_of(mapping) else view
+
+    def __state(self, *modes: str) -> dict[str, Any]:
+        arrays = map_leaves(partial(self.__by_path, modes=modes), getattr(self, self._ARRAYS_IN))
+        return vars(self) | {self._ARRAYS_IN: arrays}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__state("r", "r+", "c")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arrays = map_leaves(_reopened, state[self._ARRAYS_IN])
+        vars(self).update(state | {self._ARRAYS_IN: arrays})
+        self._note_files()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Writing to the copy must not reach the file, so a writable mapping is copied in full."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__state("r", "c"), memo))
+        return twin
+
+
+def _reopened(stored: Any) -> Any:
     return stored.open() if isinstance(stored, FileView) else stored

@@ -7,10 +7,14 @@ from typing import Any, TypeVar
 
 import torch
 import torch.utils.data as theirs
+from numpy.typing import ArrayLike
 
+from croupier._core import stratified_order
 from croupier._inputs import as_numpy, integer, plain
+from croupier._labels import classes_of, one_for_each_sample
 from croupier.dataset._subset import Subset, compact_subset
 from croupier.sampler import randperm
+from croupier.sampler._generators import draw_key
 
 T = TypeVar("T")
 
@@ -22,14 +26,25 @@ def random_split(
     dataset: theirs.Dataset[T],
     lengths: Sequence[int | float],
     generator: torch.Generator | None = torch.default_generator,
+    *,
+    stratify: Sequence[Any] | torch.Tensor | ArrayLike | None = None,
 ) -> list[Subset[T]]:
     """Splits `dataset` at random, as torch does, by counts or by fractions that add up to 1.
 
+    With `stratify`, one label for each sample, every split has each class in proportion.
     A split keeps its indices in an array until someone reads `.indices`, which is then a list.
     """
     n = len(dataset)  # type: ignore[arg-type]
     counts = _counts(list(lengths), n)
-    order = as_numpy(randperm(n, generator=generator))
+    if stratify is None:
+        order = as_numpy(randperm(n, generator=generator))
+    else:
+        classes = classes_of(one_for_each_sample(stratify, "stratify"))
+        if len(classes.numbers) != n:
+            raise ValueError(
+                f"stratify has {len(classes.numbers)} labels, but the dataset has {n} samples"
+            )
+        order = stratified_order(classes.numbers, len(classes.names), counts, draw_key(generator))
     return [
         compact_subset(dataset, order[end - count : end])
         for count, end in zip(counts, accumulate(counts), strict=True)

@@ -8,14 +8,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from croupier._inputs import integer
 from croupier.dataset._array import as_array
-from croupier.dataset._memmaps import by_path, reopened
+from croupier.dataset._memmaps import MapsByPath
 
 
-class WindowDataset(theirs.Dataset[Any]):
+class WindowDataset(MapsByPath, theirs.Dataset[Any]):
     """Sliding windows along the first axis: sample `i` is `array[i * stride :][:length]`.
 
     Only whole windows count. Nothing is copied, and a memmap pickles as its path.
     """
+
+    _ARRAYS_IN = "array"
 
     def __init__(self, array: Any, length: int, *, stride: int = 1) -> None:
         self.array = as_array(array, "array")
@@ -24,6 +26,7 @@ class WindowDataset(theirs.Dataset[Any]):
             raise ValueError(f"length is {length} and stride is {stride}; both must be positive")
         if self.length > len(self.array):
             raise ValueError(f"length is {length}, but the array has only {len(self.array)} rows")
+        self._note_files()
 
     def __len__(self) -> int:
         return len(range(0, len(self.array) - self.length + 1, self.stride))
@@ -33,12 +36,6 @@ class WindowDataset(theirs.Dataset[Any]):
         if not -len(starts) <= (index := operator.index(index)) < len(starts):
             raise IndexError(f"index {index} is out of range for {len(starts)} windows")
         return self.array[starts[index] : starts[index] + self.length]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"array": by_path(self.array)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, array=reopened(state["array"]))
 
 
 def all_windows(array: Any, length: int, stride: int) -> Any:

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from croupier._core import Stream, check_weights
 from croupier._drop_in import DropIn
-from croupier._inputs import as_numpy, integer, plain
+from croupier._inputs import as_numpy, plain
 from croupier.sampler._generators import draw_key
+from croupier.sampler._own import positive
 from croupier.sampler._passes import ENDLESS, IndexPass, register
 
 
@@ -30,7 +31,7 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
         generator: torch.Generator | None = None,
     ) -> None:
         tensor: Any = _as_double_vector(weights)
-        check_weights(_values_of(tensor))
+        check_weights(weight_values(tensor))
         # Under another default device, torch's constructor would move the weights there.
         super().__init__([], plain(num_samples), plain(replacement), generator)
         self.weights = tensor
@@ -41,10 +42,8 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
 
 def _weighted_pass(sampler: WeightedRandomSampler) -> IndexPass:
     def streams() -> Iterator[Stream]:
-        weights = _values_of(_as_double_vector(sampler.weights))
-        count = integer("num_samples", sampler.num_samples)
-        if count <= 0:
-            raise ValueError(f"num_samples is {count}; it must be positive")
+        weights = weight_values(sampler.weights)
+        count = positive("num_samples", sampler.num_samples)
         key = draw_key(sampler.generator)
         yield Stream.weighted(weights, min(count, ENDLESS), bool(sampler.replacement), key)
 
@@ -80,8 +79,8 @@ def _as_double_tensor(weights: Any) -> torch.Tensor:
     return torch.from_numpy(array if is_shareable else array.copy())
 
 
-def _values_of(weights: torch.Tensor) -> NDArray[np.float64]:
-    return np.require(as_numpy(weights), requirements=["C", "A"])
+def weight_values(weights: Any) -> NDArray[np.float64]:
+    return np.require(as_numpy(_as_double_vector(weights)), requirements=["C", "A"])
 
 
 register(_weighted_pass, WeightedRandomSampler)

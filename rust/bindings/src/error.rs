@@ -15,12 +15,11 @@ pub fn to_python(error: Error) -> PyErr {
         }
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         Error::IndexOutOfRange { .. } => PyIndexError::new_err(message),
-        Error::UnknownGeneratorState | Error::MalformedGather(_) => {
-            PyRuntimeError::new_err(message)
-        }
+        Error::UnknownGeneratorState | Error::Malformed(_) => PyRuntimeError::new_err(message),
         Error::NothingToDraw { .. }
         | Error::NoWeights
         | Error::TooManyWeights { .. }
+        | Error::TooManySamples { .. }
         | Error::BadWeight { .. }
         | Error::AllWeightsZero { .. }
         | Error::TooFewPositiveWeights { .. }

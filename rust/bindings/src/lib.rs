@@ -1,5 +1,7 @@
 //! `croupier._core`: converts arguments, releases the GIL and calls the kernels.
 
+mod batches;
+mod classes;
 mod collate;
 mod concat;
 mod dlpack;
@@ -21,6 +23,11 @@ mod watch;
 mod _core {
     #[pymodule_export]
     use crate::{
+        batches::Batches,
+        classes::{
+            balanced_stream, class_batch_stream, mixture_stream, powers_of, stratified_order,
+            token_batch_stream,
+        },
         collate::{dict_columns, spread_rows, stack_arrays, stack_scalars, write_numbers},
         concat::{locate, locate_one},
         generator::PrivateGenerator,

@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 
 use croupier_core::stream::{
-    self, AliasDraws, AliasTable, IndexStream, Sequential, Shard, UniformDraws, WeightedOrder,
+    self, AliasDraws, AliasTable, IndexStream, LazyShuffle, Sequential, Shard, UniformDraws,
+    WeightedOrder,
 };
 use croupier_core::{Weights, zeroed_dense};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
@@ -18,7 +19,7 @@ use crate::generator::Generator;
 pub struct Stream(Option<Box<dyn IndexStream>>);
 
 impl Stream {
-    fn of(stream: impl IndexStream + 'static) -> Self {
+    pub fn of(stream: impl IndexStream + 'static) -> Self {
         Self(Some(Box::new(stream)))
     }
 
@@ -39,6 +40,11 @@ impl Stream {
         let mut generator = Generator(generator);
         run(py, n, |interrupt| stream::shuffle(n, count, &mut generator, interrupt))
             .map(|stream| Self(Some(stream)))
+    }
+
+    #[staticmethod]
+    fn lazy_shuffle(py: Python, n: usize, key: u64) -> PyResult<Self> {
+        run(py, 0, |interrupt| LazyShuffle::new(n, key, interrupt)).map(Self::of)
     }
 
     #[staticmethod]

@@ -33,14 +33,17 @@ pub enum Error {
     )]
     TooFewPositiveWeights { count: usize, positive: usize },
 
+    #[error("there are {len} samples; the limit is {}", u32::MAX)]
+    TooManySamples { len: usize },
+
     #[error("cumulative_sizes[{position}] is less than the size before it")]
     DecreasingBounds { position: usize },
 
     #[error("indices[{position}] is {index}, which is out of range for {len} samples")]
     IndexOutOfRange { position: usize, index: i64, len: usize },
 
-    #[error("malformed gather: {0}")]
-    MalformedGather(&'static str),
+    #[error("malformed call: {0}")]
+    Malformed(&'static str),
 }
 
 /// The result of a kernel.

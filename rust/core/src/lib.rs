@@ -9,18 +9,22 @@ compile_error!("Croupier needs a 64-bit target: a usize must hold any of torch's
 
 mod bounds;
 pub mod cpu;
+mod decks;
 mod error;
 pub mod gather;
 mod interrupt;
 mod memory;
 mod pass;
 pub mod random;
+mod stratify;
 pub mod stream;
 mod weights;
 
 pub use bounds::{Bounds, Place, locate_by_bisection, wrap_index};
+pub use decks::Decks;
 pub use error::{Error, Result};
 pub use interrupt::Interrupt;
 pub use memory::{Buffer, populate, require_room, resize, zeroed_dense};
 pub use pass::Pass;
+pub use stratify::stratify;
 pub use weights::Weights;

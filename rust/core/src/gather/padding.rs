@@ -29,7 +29,7 @@ pub fn spread<T: Copy>(
     side: Side,
     out: &mut [T],
 ) -> Result<()> {
-    const MISFIT: Error = Error::MalformedGather("rows do not fit their slots");
+    const MISFIT: Error = Error::Malformed("rows do not fit their slots");
     let slot_len = out.len().checked_div(lengths.len()).unwrap_or(0);
     if slot_len == 0 {
         return Ok(());

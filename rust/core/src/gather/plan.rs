@@ -70,12 +70,10 @@ impl GatherPlan {
             .map(|&child| self.columns(child))
             .collect::<Result<Vec<_>>>()?;
         let Some(&first) = each.first().filter(|_| ends.len() == children.len()) else {
-            return Err(Error::MalformedGather(
-                "a concatenation needs children, and a size for each",
-            ));
+            return Err(Error::Malformed("a concatenation needs children, and a size for each"));
         };
         if each.iter().any(|&columns| columns != first) {
-            return Err(Error::MalformedGather("the children of a concatenation differ"));
+            return Err(Error::Malformed("the children of a concatenation differ"));
         }
         let columns = first.to_vec();
         let first_array = |child: &Option<NodeId>| match child.map(|child| &self.nodes[child].kind)
@@ -93,7 +91,7 @@ impl GatherPlan {
 
     /// The bytes in a row of each of `node`'s columns.
     pub fn columns(&self, node: NodeId) -> Result<&[usize]> {
-        Ok(&self.nodes.get(node).ok_or(Error::MalformedGather("no such node"))?.columns)
+        Ok(&self.nodes.get(node).ok_or(Error::Malformed("no such node"))?.columns)
     }
 
     fn add(&mut self, kind: Kind, columns: Vec<usize>) -> NodeId {

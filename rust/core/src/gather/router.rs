@@ -86,7 +86,7 @@ impl Router {
             Some(&row_bytes) if row_bytes.checked_mul(self.batch_len) == Some(out.len()) => {
                 copy_rows(&plan.arrays, self.picks(column), row_bytes, out, interrupt)
             }
-            _ => Err(Error::MalformedGather("an output is not the size of its column")),
+            _ => Err(Error::Malformed("an output is not the size of its column")),
         }
     }
 

@@ -64,10 +64,10 @@ impl Rows {
     /// describe must be readable.
     pub unsafe fn new(base: *const u8, axes: &[Axis], item_bytes: usize) -> Result<Self> {
         let (&first_axis, inner) =
-            axes.split_first().ok_or(Error::MalformedGather("an array has no rows"))?;
+            axes.split_first().ok_or(Error::Malformed("an array has no rows"))?;
         let row_bytes =
             inner.iter().try_fold(item_bytes, |bytes, axis| bytes.checked_mul(axis.len));
-        let row_bytes = row_bytes.ok_or(Error::MalformedGather("a row is too large"))?;
+        let row_bytes = row_bytes.ok_or(Error::Malformed("a row is too large"))?;
 
         let (mut run, mut scattered) = (item_bytes, Vec::<Axis>::new());
         for &axis in inner.iter().rev().filter(|axis| axis.len != 1) {
@@ -154,7 +154,7 @@ pub fn stack_rows(
     let row_bytes = out.len().checked_div(arrays.len()).unwrap_or(0);
     let fits = |array: &Rows| array.count() > 0 && array.row_bytes == row_bytes;
     if row_bytes * arrays.len() != out.len() || !arrays.iter().all(fits) {
-        return Err(Error::MalformedGather("an output is not the size of its samples"));
+        return Err(Error::Malformed("an output is not the size of its samples"));
     }
     let picks: Vec<_> = (0..arrays.len()).map(|array| Pick { array, row: 0 }).collect();
     copy_rows(arrays, &picks, row_bytes, out, interrupt)

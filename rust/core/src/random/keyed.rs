@@ -1,3 +1,5 @@
+use crate::{Interrupt, Result};
+
 /// Counter-based random words: word `i` of a key is the `i`-th output of SplitMix64 seeded with it.
 ///
 /// No word depends on the one before, so a stream can seek, and buffer sizes cannot matter.
@@ -18,6 +20,29 @@ impl KeyedWords {
         word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         word ^ (word >> 31)
+    }
+
+    /// Words that are independent of those of any other `branch`.
+    #[inline]
+    #[must_use]
+    pub fn fork(self, branch: usize) -> Self {
+        Self(self.at(branch))
+    }
+
+    /// The word at `position` as a number below `bound`, with a bias of at most `bound / 2^64`.
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "the result is below `bound`")]
+    pub fn below(self, position: usize, bound: usize) -> usize {
+        ((u128::from(self.at(position)) * bound as u128) >> 64) as usize
+    }
+
+    /// A Fisher-Yates shuffle, with the first `items.len()` words.
+    pub fn shuffle<T>(self, items: &mut [T], interrupt: &mut Interrupt) -> Result<()> {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last, last + 1));
+            interrupt.after(1)?;
+        }
+        Ok(())
     }
 
     /// The word at `position` as a uniform number strictly between 0 and 1.

@@ -3,16 +3,25 @@
 //! A constructor validates and allocates, so that a stream fails only when it is interrupted.
 
 mod alias;
+mod arrivals;
+mod class_batches;
 mod forward_shuffle;
 mod inside_out_shuffle;
+mod interleave;
+mod lazy_shuffle;
 mod sequential;
 mod shard;
+mod token_budget;
 mod uniform;
 mod weighted_order;
 
 pub use alias::{AliasDraws, AliasTable};
+pub use class_batches::ClassBatches;
+pub use interleave::{Groups, Interleave, Ranges, powers_of};
+pub use lazy_shuffle::LazyShuffle;
 pub use sequential::Sequential;
 pub use shard::Shard;
+pub use token_budget::{Budget, TokenBatches};
 pub use uniform::UniformDraws;
 pub use weighted_order::WeightedOrder;
 

@@ -1,0 +1,25 @@
+from collections.abc import Sized
+
+import torch
+
+from croupier._core import Stream
+from croupier.sampler._generators import draw_key
+from croupier.sampler._own import StreamSampler
+
+
+class LazyRandomSampler(StreamSampler):
+    """A shuffle of `data_source` that takes constant memory and starts at once, at any length."""
+
+    def __init__(self, data_source: Sized, *, generator: torch.Generator | None = None) -> None:
+        if not hasattr(data_source, "__len__"):
+            raise TypeError(
+                f"data_source is {data_source!r}, which has no length; for n items, pass range(n)"
+            )
+        self.data_source = data_source
+        self.generator = generator
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+    def _stream(self) -> Stream:
+        return Stream.lazy_shuffle(len(self.data_source), draw_key(self.generator))

@@ -1,0 +1,84 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from croupier._core import Batches, Stream, token_batch_stream
+from croupier._inputs import IndexArray
+from croupier._labels import counts_for_each
+from croupier.sampler._generators import draw_key
+from croupier.sampler._own import StreamBatchSampler, positive
+from croupier.sampler._passes import ENDLESS
+
+
+class TokenBudgetBatchSampler(StreamBatchSampler):
+    """Batches of items of similar length, each item once.
+
+    A batch's size times its longest item, rounded up to `multiple_of`, is at most `max_tokens`.
+    With `shuffle`, each pass has other batches in another order, but always as many.
+    """
+
+    lengths: Any
+
+    def __init__(
+        self,
+        lengths: Sequence[int] | torch.Tensor | ArrayLike,
+        max_tokens: int,
+        *,
+        max_batch_size: int | None = None,
+        multiple_of: int = 1,
+        shuffle: bool = True,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        self.lengths = lengths
+        self.max_tokens = max_tokens
+        self.max_batch_size = max_batch_size
+        self.multiple_of = multiple_of
+        self.shuffle = shuffle
+        self.generator = generator
+        self._budget()
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "lengths":
+                value = counts_for_each(value, name, 0, 2**32 - 1)
+            if name in ("lengths", "max_tokens", "max_batch_size", "multiple_of"):
+                self._known_len = None
+            super().__setattr__(name, value)
+
+    def _budget(self) -> tuple[int, int, int]:
+        tokens, multiple = (
+            positive("max_tokens", self.max_tokens),
+            positive("multiple_of", self.multiple_of),
+        )
+        items = (
+            ENDLESS
+            if self.max_batch_size is None
+            else positive("max_batch_size", self.max_batch_size)
+        )
+        position = int(self.lengths.argmax())
+        length = int(self.lengths[position])
+        if (padded := length + -length % multiple) > tokens:
+            rounded = f" ({padded} as a multiple of {multiple})" if padded > length else ""
+            raise ValueError(
+                f"lengths[{position}] is {length}{rounded}, which is over max_tokens={tokens}; "
+                "truncate or drop that item, or raise the budget"
+            )
+        return min(tokens, ENDLESS), min(items, ENDLESS), min(multiple, ENDLESS)
+
+    def _stream(self, *, is_shuffled: bool) -> tuple[Stream, IndexArray]:
+        budget = self._budget()
+        key = draw_key(self.generator) if is_shuffled else None
+        stream, sizes = token_batch_stream(self.lengths.astype(np.uint32), *budget, key)
+        self._known_len: int | None = len(sizes)
+        return stream, sizes
+
+    def __len__(self) -> int:
+        return self._known_len or len(self._stream(is_shuffled=False)[1])
+
+    def _batches(self, compact: bool) -> Batches:
+        stream, sizes = self._stream(is_shuffled=bool(self.shuffle))
+        return Batches(stream, sizes, len(sizes), compact)
