@@ -51,7 +51,7 @@ def materialize(
             f"materialize needs a map-style dataset with a length, not {type(dataset).__name__}; "
             "for a pandas object, use ArrayDataset"
         )
-    if (n := len(dataset)) == 0:
+    if (n := len(dataset)) == 0:  # type: ignore[arg-type]
         raise ValueError("cannot materialize an empty dataset")
 
     with _generators_restored():
@@ -151,7 +151,7 @@ class _StrictCollate:
             tensor = tensors[field.path] = default_leaf(column, field)
             if type(tensor) is not torch.Tensor or not _is_numeric(tensor):
                 raise TypeError(
-                    f"cannot materialize {field}: only plain tensors that need no grad can be stored"
+                    f"cannot materialize {field}: it must be a plain tensor, with no grad"
                 )
             return None
 

@@ -1,5 +1,8 @@
 //! Items grouped by class, and dealt from each class without repeats.
 
+use std::ops::Range;
+
+use crate::cpu::prefetch;
 use crate::memory::zeroed_dense;
 use crate::random::KeyedWords;
 use crate::stream::BLOCK;
@@ -109,5 +112,14 @@ impl Decks {
         self.items.swap(deck.next, deck.next + words.below(position, deck.end - deck.next));
         deck.next += 1;
         self.items[deck.next - 1] as usize
+    }
+
+    /// Starts loading what `deal` will reach with the words at `positions`, before the deck ends.
+    pub(crate) fn prefetch(&self, class: usize, words: KeyedWords, positions: Range<usize>) {
+        let Deck { next, end, .. } = self.each[class];
+        prefetch(self.items.as_ptr().wrapping_add(next + positions.len()));
+        for (next, position) in (next..end).zip(positions) {
+            prefetch(&raw const self.items[next + words.below(position, end - next)]);
+        }
     }
 }

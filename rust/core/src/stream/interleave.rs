@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use super::arrivals::{Arrival, Sorter};
 use super::{IndexStream, LazyShuffle};
 use crate::random::KeyedWords;
@@ -11,15 +13,17 @@ pub trait Groups: Send + Sync {
     /// How many groups there are.
     fn count(&self) -> usize;
 
-    /// Appends `count` items of `group`, the first of which is draw `first` of the whole pass.
+    /// Appends an item of `group` for each of `draws`, which are numbered through the whole pass.
     fn draw(
         &mut self,
         group: usize,
-        first: usize,
-        count: usize,
+        draws: Range<usize>,
         words: KeyedWords,
         out: &mut Vec<usize>,
     ) -> Result<()>;
+
+    /// A hint that these draws come next.
+    fn prefetch(&self, _group: usize, _draws: Range<usize>, _words: KeyedWords) {}
 }
 
 impl Groups for Decks {
@@ -30,19 +34,22 @@ impl Groups for Decks {
     fn draw(
         &mut self,
         group: usize,
-        first: usize,
-        count: usize,
+        draws: Range<usize>,
         words: KeyedWords,
         out: &mut Vec<usize>,
     ) -> Result<()> {
-        out.extend((first..first + count).map(|draw| self.deal(group, words, draw)));
+        out.extend(draws.map(|draw| self.deal(group, words, draw)));
         Ok(())
+    }
+
+    fn prefetch(&self, group: usize, draws: Range<usize>, words: KeyedWords) {
+        self.prefetch(group, words, draws);
     }
 }
 
 /// Groups that are consecutive ranges of indices, and so need no memory for their items.
 #[derive(Debug)]
-pub struct Ranges(Vec<(std::ops::Range<usize>, Option<LazyShuffle>)>);
+pub struct Ranges(Vec<(Range<usize>, Option<LazyShuffle>)>);
 
 impl Ranges {
     /// Ranges of these sizes, laid end to end from 0.
@@ -70,27 +77,27 @@ impl Groups for Ranges {
     fn draw(
         &mut self,
         group: usize,
-        first: usize,
-        count: usize,
+        draws: Range<usize>,
         words: KeyedWords,
         out: &mut Vec<usize>,
     ) -> Result<()> {
+        let (first, count) = (draws.start, draws.len());
         let ((range, shuffle), never) = (&mut self.0[group], &mut Interrupt::never());
-        let (start, mut drawn) = (out.len(), 0);
+        let (start, mut done) = (out.len(), 0);
         if range.start == range.end && count > 0 {
             return Err(Error::NothingToDraw { count });
         }
         resize(out, start + count)?;
-        while drawn < count {
+        while done < count {
             let current = match shuffle.take().filter(|shuffle| shuffle.remaining() > 0) {
                 Some(current) => shuffle.insert(current),
                 None => {
-                    shuffle.insert(LazyShuffle::new(range.len(), words.at(first + drawn), never)?)
+                    shuffle.insert(LazyShuffle::new(range.len(), words.at(first + done), never)?)
                 }
             };
-            let part = current.remaining().min(count - drawn);
-            current.fill(&mut out[start + drawn..][..part], never)?;
-            drawn += part;
+            let part = current.remaining().min(count - done);
+            current.fill(&mut out[start + done..][..part], never)?;
+            done += part;
         }
         out[start..].iter_mut().for_each(|index| *index += range.start);
         Ok(())
@@ -174,6 +181,7 @@ impl<G: Groups> Interleave<G> {
         self.indices.clear();
         self.arrivals.clear();
         self.next = 0;
+        let mut waiting = (0, 0..0);
         for (group, lane) in self.lanes.iter_mut().enumerate() {
             let (before, spacing) = (lane.drawn, 1.0 / lane.quota as f64);
             while lane.drawn < lane.quota {
@@ -187,15 +195,14 @@ impl<G: Groups> Interleave<G> {
                 self.arrivals.push(Arrival { time: time.to_bits(), item });
                 lane.drawn += 1;
             }
-            self.groups.draw(
-                group,
-                lane.first + before,
-                lane.drawn - before,
-                members,
-                &mut self.indices,
-            )?;
-            interrupt.after(1 + lane.drawn - before)?;
+            // Each group is drawn one turn late, so that its items arrive while the next is timed.
+            let draws = lane.first + before..lane.first + lane.drawn;
+            self.groups.prefetch(group, draws.clone(), members);
+            interrupt.after(1 + draws.len())?;
+            let (group, draws) = std::mem::replace(&mut waiting, (group, draws));
+            self.groups.draw(group, draws, members, &mut self.indices)?;
         }
+        self.groups.draw(waiting.0, waiting.1, members, &mut self.indices)?;
         self.sorter.sort(&mut self.arrivals)
     }
 }
