@@ -8,6 +8,7 @@ import gpu_cases
 import index_cases
 import loader_cases
 import python_dataset_cases
+import resume_cases
 import rewrite_cases
 import sampler_cases
 import torch
@@ -18,6 +19,7 @@ CASES = [
     *loader_cases.CASES,
     *python_dataset_cases.CASES,
     *rewrite_cases.CASES,
+    *resume_cases.CASES,
     *gpu_cases.CASES,
 ]
 

@@ -1,5 +1,6 @@
 """Class balance, mixtures and stratified splits. Checks of fit would fail once in 10,000 seeds."""
 
+import copy
 import enum
 from collections import Counter
 from fractions import Fraction
@@ -115,6 +116,16 @@ def test_a_mixture_of_a_concat_dataset_follows_it():
     assert sorted(concat[index] for index in sampler) == list("111222333")
 
 
+def test_the_loader_warns_of_labels_for_another_dataset():
+    with pytest.warns(UserWarning, match=r"len\(labels\) is 550, .* 600 samples"):
+        iter(croupier.DataLoader(range(600), sampler=ClassBalancedSampler(TEN)))
+
+
+def test_a_copys_labels_are_read_only_too():
+    with pytest.raises(ValueError, match="read-only"):
+        copy.deepcopy(ClassBalancedSampler(TEN)).labels[0] = 1
+
+
 def test_huge_sources_take_no_memory():
     indices = list(MixtureSampler([10**15, 10**17], [1, 1], 1000))
     assert sum(index < 10**15 for index in indices) == 500
@@ -155,6 +166,7 @@ NAMES = ["abc"[label] for label in LABELS]
         np.array(LABELS) * 2,
         np.array(LABELS) * 10**15 - 7,
         np.array(LABELS, ">u8"),
+        [label * (2**62 + 1) for label in LABELS],
         np.array(LABELS, object),
         np.array(LABELS[::-1], "f4")[::-1],
         torch.tensor(LABELS)[:, None],
@@ -202,6 +214,7 @@ def test_bool_labels_and_replaced_labels(form):
         (pd.Series([1, None], dtype="Int64"), r"\[1\] is missing"),
         (pd.Series(["a", None], dtype="string"), r"\[1\] is missing"),
         (pd.Series(["a", None], dtype="category"), r"\[1\] is missing"),
+        ([2**70, float("nan")], r"\[1\] is missing"),
         ([1, 0.5], r"\[1\] is 0.5"),
         ([1, "1"], r"\[1\] is '1', but \w+\[0\] is 1"),
         ([[0], [1, 2]], r"\[1\] has 2 values"),

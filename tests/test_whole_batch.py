@@ -38,6 +38,7 @@ def no_fallback(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_fallback")
+@pytest.mark.filterwarnings("ignore:DistributedSampler repeats")
 @given(
     st.data(),
     st.integers(1, 12),

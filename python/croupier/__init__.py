@@ -19,7 +19,13 @@ from torch.utils.data import (
 from croupier._drop_in import forward_to
 from croupier._materialize import materialize
 from croupier.collate import PadCollate, SkipNone
-from croupier.dataloader import DataLoader, default_collate, default_convert, get_worker_info
+from croupier.dataloader import (
+    DataLoader,
+    ResumableDataLoader,
+    default_collate,
+    default_convert,
+    get_worker_info,
+)
 from croupier.dataset import (
     ArrayDataset,
     ChainDataset,
@@ -32,7 +38,7 @@ from croupier.dataset import (
     WindowDataset,
     random_split,
 )
-from croupier.distributed import DistributedSampler
+from croupier.distributed import DistributedSampler, ShardedSampler
 from croupier.sampler import (
     BatchSampler,
     ClassBalancedSampler,
@@ -68,8 +74,10 @@ __all__ = [
     "MixtureSampler",
     "PadCollate",
     "RandomSampler",
+    "ResumableDataLoader",
     "Sampler",
     "SequentialSampler",
+    "ShardedSampler",
     "SkipNone",
     "StackDataset",
     "Subset",

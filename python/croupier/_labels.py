@@ -96,8 +96,11 @@ def _from_objects(values: Sequence[Any], name: str) -> NDArray[Any]:
         values = [_single(value, name, position) for position, value in enumerate(values)]
         types = set(map(type, values))
     if types <= {int, bool, float}:
-        return np.array(values)
-    if types in ({str}, {bytes}):
+        array = np.array(values)
+        # NumPy makes floats, or objects, of integers that do not fit in 64 bits.
+        if array.dtype.kind in ("biuf" if float in types or not types else "biu"):
+            return array
+    if types in ({str}, {bytes}, {int}):
         return np.array(values, dtype=object)
     for position, value in enumerate(values):
         if not isinstance(value, int | str | bytes):
@@ -111,9 +114,7 @@ def _from_objects(values: Sequence[Any], name: str) -> NDArray[Any]:
 def _single(value: Any, name: str, position: int) -> Any:
     if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         if len(value) != 1:
-            raise ValueError(
-                f"{name}[{position}] has {len(value)} values; each sample must have one"
-            )
+            raise ValueError(f"{name}[{position}] has {len(value)} values, where one is needed")
         return _single(value[0], name, position)
     value = plain(value)
     # An enum member stands for its value.
@@ -122,7 +123,5 @@ def _single(value: Any, name: str, position: int) -> Any:
 
 def _refuse(name: str, position: int, value: object) -> NoReturn:
     is_missing = value is None or str(value) in ("nan", "<NA>", "NaT")
-    cause = (
-        "is missing" if is_missing else f"is {value!r}, which is neither an integer nor a string"
-    )
+    cause = "is missing" if is_missing else f"is {value!r}, which is not an integer"
     raise ValueError(f"{name}[{position}] {cause}")

@@ -2,8 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +20,7 @@ from croupier.collate._walk import CONTAINER, Field, walk
 from croupier.dataloader import DataLoader
 from croupier.dataset import ArrayDataset
 from croupier.dataset._array import nested_array_dataset
+from croupier.sampler._seeding import restored
 
 Path = tuple[Hashable, ...]
 
@@ -54,7 +54,7 @@ def materialize(
     if (n := len(dataset)) == 0:  # type: ignore[arg-type]
         raise ValueError("cannot materialize an empty dataset")
 
-    with _generators_restored():
+    with restored():
         (model,) = _loader(dataset, batch_sampler=[[0]], collate_fn=_first)
         collate = _StrictCollate(_kinds_of(model))
         (first,) = _loader(dataset, batch_sampler=[[0]], collate_fn=collate)
@@ -197,23 +197,8 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.flatten().contiguous().view(torch.uint8)
 
 
-def _generator_states() -> tuple[Any, ...]:
-    return torch.get_rng_state().tolist(), pickle.dumps(np.random.get_state()), random.getstate()
-
-
-@contextmanager
-def _generators_restored() -> Iterator[None]:
-    torch_state, numpy_state, python_state = (
-        torch.get_rng_state(),
-        np.random.get_state(),
-        random.getstate(),
-    )
-    try:
-        yield
-    finally:
-        torch.set_rng_state(torch_state)
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+def _generator_states() -> bytes:
+    return pickle.dumps((torch.get_rng_state().tolist(), np.random.get_state(), random.getstate()))
 
 
 def _room_for(batch: torch.Tensor, n: int) -> torch.Tensor:

@@ -84,6 +84,11 @@ def shared_empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
+def times_written(value: object) -> int:
+    """Counts the in-place writes to a tensor. An inference tensor, like anything else, gives 0."""
+    return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
+
+
 def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
     """Whether its bytes are its values: it is no wrapper, and has no lazy transform or names."""
     return not (
@@ -174,6 +179,8 @@ class _RoutedView:
 
 class _RoutedIterator(_BaseDataLoaderIter):
     is_reusable = True
+    # Batches of indices that gave the user nothing, because they failed or were skipped.
+    num_lost = 0
 
     def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
         self._hear = route.hear
@@ -181,12 +188,24 @@ class _RoutedIterator(_BaseDataLoaderIter):
         super().__init__(view)
 
     def _next_data(self) -> Any:
-        return self._settle(super()._next_data())
+        return self._settle(self._next_or_lost())
+
+    def _next_or_lost(self) -> Any:
+        try:
+            return super()._next_data()
+        except Exception as error:
+            self.num_lost += not isinstance(error, StopIteration)
+            raise
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self.num_lost = 0
+        super()._reset(loader, first_iter)
 
     def _settle(self, batch: Any) -> Any:
         while type(batch) is Remarked:
             self._hear(batch)
-            batch = super()._next_data() if batch.is_skipped else batch.batch
+            self.num_lost += batch.is_skipped
+            batch = self._next_or_lost() if batch.is_skipped else batch.batch
         return batch
 
 
@@ -202,7 +221,12 @@ class _InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
         # torch's version opens a profiler range, which costs more than a whole batch.
         if not self._is_plain or profiler._is_profiler_enabled:
             return super().__next__()
-        batch = self._fetch(next(self._sampler_iter))
+        keys = next(self._sampler_iter)
+        try:
+            batch = self._fetch(keys)
+        except Exception:
+            self.num_lost += 1
+            raise
         if type(batch) is Remarked:
             batch = self._settle(batch)
         self._num_yielded += 1
@@ -294,6 +318,13 @@ def _disown_workers() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_workers)
+
+
+def batches_used(iterator: Any) -> int:
+    """How many batches of indices an iterator of torch's, or of ours, has finished with."""
+    if isinstance(iterator, _MultiProcessingDataLoaderIter) and iterator._in_order:
+        return int(iterator._rcvd_idx)  # A timeout, unlike other errors, uses up no batch.
+    return int(getattr(iterator, "_num_yielded", 0) + getattr(iterator, "num_lost", 0))
 
 
 class RoutedLoader(DataLoader[T_co]):

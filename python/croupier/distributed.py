@@ -1,5 +1,6 @@
 """Sampling across ranks: stands in for `torch.utils.data.distributed`."""
 
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -9,9 +10,11 @@ from croupier._core import Stream
 from croupier._drop_in import DropIn, forward_to
 from croupier._inputs import integer, plain
 from croupier.sampler._generators import draws_on_cpu, private_generator
-from croupier.sampler._passes import IndexPass, register
+from croupier.sampler._orders import IndexOrder, Order
+from croupier.sampler._passes import IndexPass, is_registered, register
+from croupier.sampler._sharded import ShardedSampler
 
-__all__ = ["DistributedSampler"]
+__all__ = ["DistributedSampler", "ShardedSampler"]
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -28,6 +31,12 @@ class DistributedSampler(theirs.DistributedSampler[T_co], DropIn):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
+        if isinstance(dataset, theirs.Sampler):
+            warnings.warn(
+                f"DistributedSampler uses only the length of this {type(dataset).__name__}, not "
+                "its indices; to shard a sampler, use ShardedSampler",
+                stacklevel=2,
+            )
         if num_replicas is not None:
             num_replicas = integer("num_replicas", num_replicas)
         if rank is not None:
@@ -51,15 +60,31 @@ def _distributed_pass(sampler: Any) -> IndexPass | None:
     )
     if not (is_consistent and draws_on_cpu(None)):
         return None  # torch's own code says what is wrong.
-    is_shuffled = sampler.shuffle
+    return _plain_order(sampler, sampler.epoch).share(range(rank, total, ranks))
+
+
+def _plain_order(sampler: Any, epoch: int) -> IndexOrder:
+    n, seed = len(sampler.dataset), plain(sampler.seed + epoch) if sampler.shuffle else None
 
     def streams() -> Iterator[Stream]:
-        whole = (
-            Stream.shuffle(n, n, private_generator(seed)) if is_shuffled else Stream.sequential(n)
+        yield (
+            Stream.sequential(n) if seed is None else Stream.shuffle(n, n, private_generator(seed))
         )
-        yield whole.shard(rank, ranks, total)
 
-    return IndexPass(streams())
+    return IndexOrder(lambda: IndexPass(streams()), n)
+
+
+def is_stock_distributed(sampler: object) -> bool:
+    """Whether `distributed_order` knows what all the ranks of this sampler are dealt from."""
+    return isinstance(sampler, theirs.DistributedSampler) and is_registered(sampler)
+
+
+def distributed_order(sampler: Any, epoch: int) -> Order:
+    return (
+        sampler.order(epoch)
+        if isinstance(sampler, ShardedSampler)
+        else _plain_order(sampler, epoch)
+    )
 
 
 register(_distributed_pass, theirs.DistributedSampler, DistributedSampler)

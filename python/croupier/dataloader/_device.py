@@ -45,7 +45,9 @@ class Mapped:
         return len(self._batches)
 
     def __next__(self) -> Any:
-        batch = next(self._batches)
+        return self._apply(next(self._batches))
+
+    def _apply(self, batch: Any) -> Any:
         try:
             return self._function(batch)
         except StopIteration as error:

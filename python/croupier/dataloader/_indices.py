@@ -9,9 +9,11 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._inputs import plain
+from croupier.sampler import ClassBalancedSampler, ClassBatchSampler, TokenBudgetBatchSampler
 from croupier.sampler._batch import batches, is_stock_batch_sampler
-from croupier.sampler._own import StreamBatchSampler, own_batches
-from croupier.sampler._passes import open_pass
+from croupier.sampler._own import StreamBatchSampler, is_own_batch_sampler, own_batches
+from croupier.sampler._passes import is_registered, open_pass
+from croupier.sampler._sharded import ShardedSampler
 
 
 class LoaderIndices:
@@ -23,7 +25,7 @@ class LoaderIndices:
     def __init__(self, sampler: Any, *, compact: bool = False) -> None:
         self._sampler = sampler
         self.is_compact = compact and (
-            is_stock_batch_sampler(sampler) or _is_own_batch_sampler(sampler)
+            is_stock_batch_sampler(sampler) or is_own_batch_sampler(sampler)
         )
 
     def __len__(self) -> int:
@@ -32,27 +34,24 @@ class LoaderIndices:
     def __iter__(self) -> Iterator[Any]:
         if is_stock_batch_sampler(self._sampler):
             return batches(self._sampler, compact=self.is_compact)
-        if _is_own_batch_sampler(self._sampler):
+        if is_own_batch_sampler(self._sampler):
             return own_batches(self._sampler, compact=self.is_compact)
         return iter(open_pass(self._sampler) or self._sampler)
 
 
-_OWN_ITER = StreamBatchSampler.__iter__
-
-
-def _is_own_batch_sampler(sampler: object) -> bool:
-    return getattr(type(sampler), "__iter__", None) is _OWN_ITER
-
-
 def is_batch_sampler(sampler: object) -> bool:
-    return isinstance(sampler, theirs.BatchSampler | StreamBatchSampler)
+    return isinstance(_unsharded(sampler), theirs.BatchSampler | StreamBatchSampler)
+
+
+def _unsharded(sampler: Any) -> Any:
+    return sampler.sampler if isinstance(sampler, ShardedSampler) else sampler
 
 
 def may_give_batches(sampler: object) -> bool:
     """Only iterating could tell for sure, and that might move the sampler."""
     if isinstance(sampler, list | tuple | range | np.ndarray | torch.Tensor):
         return len(sampler) > 0 and not isinstance(plain(sampler[0]), int)
-    return open_pass(sampler) is None
+    return not is_registered(_unsharded(sampler))
 
 
 def item_sampler(sampler: Any) -> Any:
@@ -62,28 +61,37 @@ def item_sampler(sampler: Any) -> Any:
 
 def describe_indices(sampler: Any) -> str:
     items = item_sampler(sampler)
-    source = (
-        "a Rust stream"
-        if _is_own_batch_sampler(items) or open_pass(items)
-        else "its own Python code"
+    is_streamed = is_own_batch_sampler(_unsharded(items)) or is_registered(
+        item_sampler(_unsharded(items))
     )
+    source = "a Rust stream" if is_streamed else "its own Python code"
     batching = "" if items is sampler else f", in batches of {sampler.batch_size}"
     return f"{type(items).__name__}, from {source}{batching}"
 
 
-def warn_of_mismatched_weights(sampler: Any, dataset: Any) -> None:
-    """Catches one weight for each class, given where one for each sample is needed."""
-    items = item_sampler(sampler)
-    if not isinstance(items, theirs.WeightedRandomSampler):
+def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
+    """Catches a weight for each class, or the labels of a whole dataset given for a split of it."""
+    items = _unsharded(item_sampler(sampler))
+    name = next((name for cls, name in _ONE_FOR_EACH_SAMPLE if isinstance(items, cls)), None)
+    if name is None:
         return
     try:
-        weights, samples = len(items.weights), len(dataset)
+        given, samples = len(getattr(items, name)), len(dataset)
     except Exception:
-        return  # A subclass need not keep weights, nor a dataset know its length.
-    if weights != samples:
-        hint = "class_weights[labels]" if weights < samples else "weights[subset.indices]"
+        return  # A subclass need not keep that attribute, nor a dataset know its length.
+    if given != samples:
+        hint = "class_weights[labels]" if given < samples else f"{name}[subset.indices]"
+        question = f": did you mean {hint}?" if name == "weights" or given > samples else ""
         warnings.warn(
-            f"len(weights) is {weights}, but the dataset has {samples} samples. "
-            f"{type(items).__name__} takes one weight for each sample: did you mean {hint}?",
+            f"len({name}) is {given}, but the dataset has {samples} samples. "
+            f"{type(items).__name__} takes one for each sample{question}",
             stacklevel=8,
         )
+
+
+_ONE_FOR_EACH_SAMPLE = (
+    (theirs.WeightedRandomSampler, "weights"),
+    (ClassBalancedSampler, "labels"),
+    (ClassBatchSampler, "labels"),
+    (TokenBudgetBatchSampler, "lengths"),
+)

@@ -1,5 +1,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +13,9 @@ from croupier.collate import default_collate
 from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
 from croupier.dataloader._indices import is_batch_sampler
-from croupier.dataloader._routing import route_for
+from croupier.dataloader._routing import Indexing, plain_indexing, route_for
+from croupier.dataloader._tracking import EpochKeeper, Listener, Tracked
+from croupier.dataloader._workers import unchanged
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -90,18 +93,31 @@ class DataLoader(RoutedLoader[T_co], DropIn):
                 stacklevel=2,
             )
         self.__warnings_given: set[str] = set()
+        self.__epochs = EpochKeeper()
 
     def explain(self) -> str:
         """A few lines on how the next pass would run, and on what would make it faster."""
         return explain(self, self.__destination())
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        batches: Iterator[Any] = super().__iter__()
-        if (device := self.__destination()) is not None:
-            batches = deliver_on(device, batches)
-        if (transform := self.__option("batch_transform")) is not None:
-            batches = Mapped(batches, transform)
-        return batches
+        device, transform = self.__destination(), self.__option("batch_transform")
+        deliver = unchanged if device is None else partial(deliver_on, device)
+        listener, batches = self._croupier_listener(), super().__iter__()
+        if listener is not None:
+            return Tracked(
+                batches, deliver, unchanged if transform is None else transform, listener
+            )
+        delivered: Iterator[Any] = deliver(batches)
+        return delivered if transform is None else Mapped(delivered, transform)
+
+    def _croupier_listener(self) -> Listener | None:
+        """Whoever must know what the pass that is about to begin delivers."""
+        return self.__epochs.listener(
+            self.sampler if self.batch_sampler is None else self.batch_sampler
+        )
+
+    def _croupier_indexing(self, index_sampler: Iterable[Any]) -> Indexing:
+        return plain_indexing(index_sampler)
 
     def __option(self, name: str) -> Any:
         # A subclass that was written for torch's loader may use the name for its own purpose.
@@ -115,4 +131,10 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         return None if (device := self.__option("device")) is None else torch.device(device)
 
     def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
-        return route_for(self, index_sampler, self.__destination(), self.__warnings_given)
+        return route_for(
+            self,
+            index_sampler,
+            self._croupier_indexing(index_sampler),
+            self.__destination(),
+            self.__warnings_given,
+        )

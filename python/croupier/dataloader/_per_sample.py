@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.utils.data as theirs
 
@@ -11,6 +11,14 @@ from croupier._stock import stock
 from croupier.dataloader._collating import Collator
 from croupier.dataset import Subset
 from croupier.dataset._subset import keys_of
+from croupier.sampler._seeding import restored, seed
+
+
+class Seeded(NamedTuple):
+    """A batch's keys, and the seed for the global generators while it is fetched."""
+
+    keys: Any
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,10 @@ class PerSampleFetcher:
     is_batched: bool
 
     def fetch(self, keys: Any) -> Any:
+        if type(keys) is Seeded:
+            with restored():
+                seed(keys.seed)
+                return self.fetch(keys.keys)
         if not self.is_batched:
             (samples,), known_keys = _read_each(self.dataset, [keys], [keys]), None
         else:

@@ -1,6 +1,7 @@
 """Choosing how a pass of the loader runs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from croupier.dataloader._indices import (
     LoaderIndices,
     is_batch_sampler,
     may_give_batches,
-    warn_of_mismatched_weights,
+    warn_of_mismatched_length,
 )
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
@@ -73,13 +74,28 @@ def need_for_workers(loader: RoutedLoader[Any], plan: Plan) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Indexing:
+    """Where a kind of loader gets its indices."""
+
+    # Takes `compact`, which allows arrays, and `seeded`, which asks for a seed with each batch.
+    make: Callable[..., Any]
+    is_seeded: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def plain_indexing(index_sampler: Iterable[Any]) -> Indexing:
+    return Indexing(lambda compact, seeded: LoaderIndices(index_sampler, compact=compact))
+
+
 def route_for(
     loader: RoutedLoader[Any],
     index_sampler: Iterable[Any],
+    indexing: Indexing,
     device: torch.device | None,
     warnings_given: set[str],
 ) -> Route:
-    warn_of_mismatched_weights(index_sampler, loader.dataset)
+    warn_of_mismatched_length(index_sampler, loader.dataset)
     try:
         plan = plan_of(loader)
     except Obstacle:
@@ -87,6 +103,7 @@ def route_for(
     is_for_cuda = device is not None and device.type == "cuda"
     # torch shards and seeds a DataPipe that it can see, and fetches from an iterable itself.
     is_fetched_by_torch = isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
+    is_fetched_by_torch &= not indexing.is_seeded
     route = partial(Route, hear=partial(hear, warnings_given))
 
     if loader.num_workers > 0 and (plan is None or need_for_workers(loader, plan)):
@@ -99,13 +116,16 @@ def route_for(
             "multiprocessing_context": context,
             "pin_memory": loader.pin_memory or is_for_cuda,
         }
-        return route(LoaderIndices(index_sampler), options, channel=channel)
+        return route(
+            indexing.make(compact=False, seeded=True), options | indexing.options, channel=channel
+        )
 
     pins = (loader.pin_memory or is_for_cuda) and _memory.can_pin()
     collate = Collator(loader.collate_fn, _memory.pinned if pins else None)
     # The copy to the GPU pins what is left, and unlike torch it passes over what is already there.
     options = {"collate_fn": collate, "pin_memory": loader.pin_memory and not is_for_cuda}
-    indices = LoaderIndices(index_sampler, compact=plan is not None)
+    options |= indexing.options
+    indices = indexing.make(compact=plan is not None, seeded=plan is None)
     if is_fetched_by_torch:
         return route(indices, options)
     per_sample = PerSampleFetcher(loader.dataset, collate, loader.batch_sampler is not None)

@@ -13,7 +13,7 @@ from croupier._memory import for_leaving_a_worker
 from croupier._torch_internals import Remarked, set_worker_dataset
 from croupier.dataloader._collating import Collator
 from croupier.dataloader._obstacle import Obstacle
-from croupier.dataloader._per_sample import PerSampleFetcher
+from croupier.dataloader._per_sample import PerSampleFetcher, Seeded
 from croupier.dataloader._plan import imitated
 from croupier.dataloader._planner import plan_for
 from croupier.dataloader._whole_batch import WholeBatchFetcher
@@ -45,7 +45,8 @@ class WorkerDataset:
             plan = plan_for(self.dataset, imitated(self.is_batched, has_workers=True))
         except Obstacle:
             return per_sample.fetch
-        return WholeBatchFetcher(plan, per_sample, arrays_are_ours=False).fetch
+        gather = WholeBatchFetcher(plan, per_sample, arrays_are_ours=False).fetch
+        return lambda keys: gather(keys.keys if type(keys) is Seeded else keys)
 
     def __getitem__(self, keys: Any) -> Any:
         try:

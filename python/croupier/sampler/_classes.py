@@ -25,6 +25,10 @@ class _Labelled:
     labels: Any
     _classes: Classes
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.labels.flags.writeable = False  # Pickling loses this.
+
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None:

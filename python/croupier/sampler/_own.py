@@ -72,3 +72,10 @@ class StreamBatchSampler(Sampler[list[int]]):
 
 def own_batches(sampler: StreamBatchSampler, *, compact: bool) -> Iterator[Any]:
     return chain.from_iterable(map(sampler._batches, [compact]))
+
+
+_OWN_ITER = StreamBatchSampler.__iter__
+
+
+def is_own_batch_sampler(sampler: object) -> bool:
+    return getattr(type(sampler), "__iter__", None) is _OWN_ITER

@@ -1,9 +1,10 @@
 """Passes whose indices come from Rust, and which samplers have them."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from croupier import _core
 from croupier._inputs import IndexArray, as_index_array, is_index_vector
@@ -24,8 +25,24 @@ class IndexPass:
     """One pass of a sampler. Nothing is drawn from `streams` before an index of it is needed."""
 
     def __init__(self, streams: Iterator[_core.Stream], demand: Demand | None = None) -> None:
+        self._streams = streams
         self._indices = _core.Pass(streams)
         self._demand = demand or Demand()
+
+    def as_stream(self, length: int) -> _core.Stream:
+        """The first `length` indices of a pass that has not begun."""
+        return _core.Stream.chain(self._streams, length)
+
+    def share(self, length: int, positions: range) -> Self:
+        """The pass that has only the items at `positions`, which start over past `length`."""
+
+        def streams() -> Iterator[_core.Stream]:
+            if positions:
+                yield self.as_stream(length).shard(positions.start, positions.step, positions.stop)
+
+        twin = copy.copy(self)
+        IndexPass.__init__(twin, streams())
+        return twin
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._blocks())
@@ -74,6 +91,10 @@ _OPENERS: dict[object, Opener] = {}
 def register(opener: Opener, *sampler_classes: type) -> None:
     """Declares that `opener` gives what the `__iter__` of these classes gives."""
     _OPENERS.update((stock(cls, "__iter__"), opener) for cls in sampler_classes)
+
+
+def is_registered(sampler: object) -> bool:
+    return getattr(type(sampler), "__iter__", None) in _OPENERS
 
 
 def open_pass(sampler: object) -> IndexPass | None:

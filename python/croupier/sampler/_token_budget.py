@@ -16,7 +16,7 @@ from croupier.sampler._passes import ENDLESS
 class TokenBudgetBatchSampler(StreamBatchSampler):
     """Batches of items of similar length, each item once.
 
-    A batch's size times its longest item, rounded up to `multiple_of`, is at most `max_tokens`.
+    With lengths rounded up to `multiple_of`, batch size times longest item is within `max_tokens`.
     With `shuffle`, each pass has other batches in another order, but always as many.
     """
 
@@ -39,6 +39,10 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
         self.shuffle = shuffle
         self.generator = generator
         self._budget()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.lengths.flags.writeable = False  # Pickling loses this.
 
     if not TYPE_CHECKING:
 

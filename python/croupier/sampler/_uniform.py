@@ -1,6 +1,7 @@
 """The unweighted samplers. Each gives torch's indices, and moves generators as torch does."""
 
 from collections.abc import Iterator, Sequence, Sized
+from itertools import count
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ import torch.utils.data as theirs
 from croupier._core import PrivateGenerator, Stream
 from croupier._drop_in import DropIn
 from croupier._inputs import integer, plain, refuse_mask
-from croupier.sampler._generators import draw_seed, draws_on_cpu, private_generator
+from croupier.sampler._generators import PassKey, draw_seed, draws_on_cpu, private_generator
 from croupier.sampler._passes import ENDLESS, Demand, IndexPass, KeyedPass, register
+from croupier.sampler._seeding import hash_key
 
 # With replacement, torch takes this many draws from its generator at a time.
 _DRAWS_AT_ONCE = 32
@@ -71,6 +73,9 @@ def _random_streams(sampler: theirs.RandomSampler, demand: Demand) -> Iterator[S
     generator = sampler.generator or private_generator(draw_seed())
     if n == 0:
         raise ValueError("cannot sample from data_source, which is empty")
+    if isinstance(generator, PassKey):
+        yield from _keyed_streams(n, sampler.replacement, generator.key)
+        return
     # Others may draw from a shared generator in mid-pass, so it must move just when torch moves it.
     is_shared = not isinstance(generator, PrivateGenerator)
     unit = _DRAWS_AT_ONCE if sampler.replacement else n
@@ -85,6 +90,14 @@ def _random_streams(sampler: theirs.RandomSampler, demand: Demand) -> Iterator[S
     # torch shuffles once more even for a remainder of 0, which only a shared generator shows.
     if (remainder := sampler.num_samples % unit) or is_shared:
         yield draw(n, remainder, generator)
+
+
+def _keyed_streams(n: int, replacement: bool, key: int) -> Iterator[Stream]:
+    """Endless draws that need not be torch's, and so can seek."""
+    if replacement:
+        yield Stream.uniform(n, ENDLESS, private_generator(key))
+    for lap in count():
+        yield Stream.lazy_shuffle(n, hash_key(key, lap))
 
 
 class SubsetRandomSampler(theirs.SubsetRandomSampler, DropIn):
@@ -102,7 +115,10 @@ class SubsetRandomSampler(theirs.SubsetRandomSampler, DropIn):
 def _subset_pass(sampler: theirs.SubsetRandomSampler) -> IndexPass | None:
     def streams() -> Iterator[Stream]:
         n = len(sampler.indices)
-        yield Stream.shuffle(n, n, sampler.generator or torch.default_generator)
+        if isinstance(sampler.generator, PassKey):
+            yield Stream.lazy_shuffle(n, sampler.generator.key)
+        else:
+            yield Stream.shuffle(n, n, sampler.generator or torch.default_generator)
 
     return KeyedPass(streams(), sampler) if draws_on_cpu(sampler.generator) else None
 

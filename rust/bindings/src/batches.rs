@@ -40,6 +40,20 @@ impl Batches {
         })
     }
 
+    /// Moves past `count` batches.
+    fn skip(&mut self, py: Python, count: usize) -> PyResult<()> {
+        let Self { stream, sizes, numbers, .. } = self;
+        let skipped = numbers.start..numbers.end.min(numbers.start.saturating_add(count));
+        let listed = &sizes[skipped.start.min(sizes.len())..skipped.end.min(sizes.len())];
+        let repeated =
+            (skipped.len() - listed.len()).saturating_mul(sizes.last().copied().unwrap_or(0));
+        let indices =
+            listed.iter().copied().fold(repeated, usize::saturating_add).min(stream.remaining());
+        numbers.start = skipped.end;
+        run(py, indices, |interrupt| stream.skip(indices, interrupt))
+            .inspect_err(|_| *numbers = 0..0)
+    }
+
     fn __iter__(this: PyRef<Self>) -> PyRef<Self> {
         this
     }

@@ -18,7 +18,7 @@ pub struct Pass {
     streams: Py<PyIterator>,
 }
 
-fn next_stream(streams: &Py<PyIterator>) -> Result<Option<Box<dyn IndexStream>>> {
+pub fn next_stream(streams: &Py<PyIterator>) -> Result<Option<Box<dyn IndexStream>>> {
     Python::attach(|py| {
         let stream = streams.bind(py).clone().next().transpose()?;
         stream.map(|stream| stream.cast::<Stream>()?.try_borrow_mut()?.take()).transpose()

@@ -3,16 +3,18 @@
 use std::num::NonZeroUsize;
 
 use croupier_core::stream::{
-    self, AliasDraws, AliasTable, IndexStream, LazyShuffle, Sequential, Shard, UniformDraws,
+    self, AliasDraws, AliasTable, Chain, IndexStream, LazyShuffle, Sequential, Shard, UniformDraws,
     WeightedOrder,
 };
 use croupier_core::{Weights, zeroed_dense};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::types::PyIterator;
 
 use crate::error::run;
 use crate::generator::Generator;
+use crate::pass::next_stream;
 
 /// An index stream. It is used once: whatever reads it takes it over.
 #[pyclass(module = "croupier._core")]
@@ -70,6 +72,11 @@ impl Stream {
                 Self::of(WeightedOrder::new(weights, count, key, interrupt)?)
             })
         })
+    }
+
+    #[staticmethod]
+    fn chain(streams: Py<PyIterator>, len: usize) -> Self {
+        Self::of(Chain::new(move || next_stream(&streams), len))
     }
 
     fn shard(

@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use croupier_core::random::{Mt19937, SeededSource};
 use croupier_core::stream::{
-    self, AliasDraws, AliasTable, Budget, ClassBatches, IndexStream, Interleave, LazyShuffle,
-    Ranges, Sequential, Shard, TokenBatches, UniformDraws, WeightedOrder,
+    self, AliasDraws, AliasTable, Budget, Chain, ClassBatches, IndexStream, Interleave,
+    LazyShuffle, Ranges, Sequential, Shard, TokenBatches, UniformDraws, WeightedOrder,
 };
 use croupier_core::{Decks, Error, Interrupt, Pass, Weights};
 use proptest::prelude::*;
@@ -109,6 +109,15 @@ proptest! {
         let (whole, rank) = (drain(shuffle(n, n, 0)), rank % ranks);
         let expected: Vec<_> = (rank..total).step_by(ranks).map(|at| whole[at % n]).collect();
         prop_assert_eq!(drain(shard(shuffle(n, n, 0), rank, ranks, total)), expected);
+    }
+
+    #[test]
+    fn a_shard_of_chained_streams_is_a_stride_of_their_indices(n in 1..2000usize, first in 0..9000usize, ranks in 1..1500usize) {
+        let whole: Vec<_> = every_stream(n, 0).into_iter().flat_map(drain).collect();
+        let mut streams = every_stream(n, 0).into_iter();
+        let chain = Box::new(Chain::new(move || Ok(streams.next()), whole.len()));
+        let expected: Vec<_> = whole.iter().copied().skip(first).step_by(ranks).collect();
+        prop_assert_eq!(drain(shard(chain, first, ranks, whole.len())), expected);
     }
 }
 

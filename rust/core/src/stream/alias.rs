@@ -170,18 +170,25 @@ impl IndexStream for AliasDraws {
     }
 
     fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()> {
-        let (table, words) = (&self.table, self.words);
         for block in out.chunks_mut(BLOCK) {
-            for (index, position) in block.iter_mut().zip(self.position..) {
-                // Hashing a word twice is cheaper than keeping it, and prefetches across calls.
-                let (coming, _) = table.aim(words.at(position + PREFETCH_AHEAD));
-                prefetch(table.cells.as_ptr().wrapping_add(coming as usize));
-                *index = table.resolve(table.aim(words.at(position)));
-            }
-            self.position += block.len();
+            self.position += self.peek_every(1, block);
             interrupt.after(block.len())?;
         }
         Ok(())
+    }
+
+    fn peek_every(&self, step: usize, out: &mut [usize]) -> usize {
+        let (table, words) = (&self.table, self.words);
+        let count = out.len().min(BLOCK).min(self.remaining().div_ceil(step));
+        for (index, taken) in out[..count].iter_mut().zip(0..) {
+            let position = self.position + taken * step;
+            // Hashing a word twice is cheaper than keeping it, and prefetches across calls.
+            let (coming, _) =
+                table.aim(words.at(position.wrapping_add(step.wrapping_mul(PREFETCH_AHEAD))));
+            prefetch(table.cells.as_ptr().wrapping_add(coming as usize));
+            *index = table.resolve(table.aim(words.at(position)));
+        }
+        count
     }
 
     fn skip(&mut self, count: usize, _: &mut Interrupt) -> Result<()> {

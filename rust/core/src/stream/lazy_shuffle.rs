@@ -20,7 +20,7 @@ pub struct LazyShuffle {
 
 #[derive(Debug)]
 enum Order {
-    Listed(Vec<usize>),
+    Listed(Vec<u16>),
     Computed(Feistel),
 }
 
@@ -29,7 +29,7 @@ impl LazyShuffle {
     pub fn new(n: usize, key: u64, interrupt: &mut Interrupt) -> Result<Self> {
         let words = KeyedWords::new(key);
         let order = if n < FEISTEL_FROM {
-            let mut listed: Vec<_> = (0..n).collect();
+            let mut listed: Vec<_> = (0..).take(n).collect();
             words.shuffle(&mut listed, interrupt)?;
             Order::Listed(listed)
         } else {
@@ -46,21 +46,25 @@ impl IndexStream for LazyShuffle {
 
     fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()> {
         for block in out.chunks_mut(LANES) {
-            match &self.order {
-                Order::Listed(listed) => {
-                    block.copy_from_slice(&listed[self.position..][..block.len()]);
-                }
-                Order::Computed(feistel) => {
-                    for (index, position) in block.iter_mut().zip(self.position..) {
-                        *index = position;
-                    }
-                    feistel.permute_below(self.n, block);
-                }
-            }
+            self.peek_every(1, block);
             self.position += block.len();
             interrupt.after(block.len())?;
         }
         Ok(())
+    }
+
+    fn peek_every(&self, step: usize, out: &mut [usize]) -> usize {
+        let count = out.len().min(LANES).min(self.remaining().div_ceil(step));
+        for (index, taken) in out[..count].iter_mut().zip(0..) {
+            *index = self.position + taken * step;
+        }
+        match &self.order {
+            Order::Listed(listed) => {
+                out[..count].iter_mut().for_each(|index| *index = listed[*index].into());
+            }
+            Order::Computed(feistel) => feistel.permute_below(self.n, &mut out[..count]),
+        }
+        count
     }
 
     fn skip(&mut self, count: usize, _: &mut Interrupt) -> Result<()> {

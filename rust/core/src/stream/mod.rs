@@ -4,6 +4,7 @@
 
 mod alias;
 mod arrivals;
+mod chain;
 mod class_batches;
 mod forward_shuffle;
 mod inside_out_shuffle;
@@ -16,6 +17,7 @@ mod uniform;
 mod weighted_order;
 
 pub use alias::{AliasDraws, AliasTable};
+pub use chain::Chain;
 pub use class_batches::ClassBatches;
 pub use interleave::{Groups, Interleave, Ranges, powers_of};
 pub use lazy_shuffle::LazyShuffle;
@@ -51,6 +53,12 @@ pub trait IndexStream: Send + Sync {
 
     /// Writes the next `out.len()` indices, which must not be more than remain.
     fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()>;
+
+    /// Writes every `step`-th index from here on without moving, if that needs none of the others.
+    /// Returns how many it wrote.
+    fn peek_every(&self, _step: usize, _out: &mut [usize]) -> usize {
+        0
+    }
 
     /// Moves past `count` indices, which must not be more than remain.
     fn skip(&mut self, mut count: usize, interrupt: &mut Interrupt) -> Result<()> {

@@ -30,6 +30,11 @@ impl IndexStream for Sequential {
         Ok(())
     }
 
+    fn peek_every(&self, step: usize, out: &mut [usize]) -> usize {
+        let indices = out.iter_mut().zip(self.0.clone().step_by(step)).take(BLOCK);
+        indices.map(|(slot, index)| *slot = index).count()
+    }
+
     fn skip(&mut self, count: usize, _: &mut Interrupt) -> Result<()> {
         self.0.start += count;
         Ok(())

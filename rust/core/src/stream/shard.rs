@@ -55,6 +55,9 @@ impl Shard {
         if self.position > read_so_far {
             self.whole.skip(self.position - read_so_far, interrupt)?;
         }
+        if let peeked @ 1.. = self.whole.peek_every(self.ranks, out) {
+            return Ok(peeked);
+        }
         let span =
             if self.ranks > BLOCK { 1 } else { out.len().min(BLOCK / self.ranks) * self.ranks };
         let span = span.min(self.whole.remaining());

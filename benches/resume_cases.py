@@ -1,0 +1,73 @@
+"""Resuming and sharding."""
+
+import timeit
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import croupier
+import torch
+from harness import Peer, Result, compare, exhaust
+
+N = 10_000_000
+HUGE = 10**12
+BATCH = 250
+
+
+def _state_after(loader: Any, batches: int) -> Any:
+    exhaust(islice(loader, batches))
+    return loader.state_dict()
+
+
+def _first_batch(make: Any, state: Any) -> object:
+    loader = make()
+    loader.load_state_dict(state)
+    batches = iter(loader)
+    return next(batches), batches
+
+
+def _limited(work: str, seconds: float, limit: float) -> Result:
+    figure = f"{seconds * 1e6:,.0f} µs"
+    return Result(work, "", figure, "", figure, f"{limit * 1e6:,.0f} µs", seconds <= limit)
+
+
+def resume() -> list[Result]:
+    from torchdata.stateful_dataloader import StatefulDataLoader  # Only this case needs it.
+
+    runs = []
+    for cls in (croupier.ResumableDataLoader, StatefulDataLoader):
+        make = partial(cls, range(N), BATCH, shuffle=True)
+        runs.append(partial(_first_batch, make, _state_after(make(), N * 9 // 10 // BATCH)))
+    work = "First batch after resuming at 90% of 10M"
+    return compare(work, 1, runs[0], Peer("`StatefulDataLoader`", runs[1], 20))
+
+
+def resume_lazy() -> list[Result]:
+    def make(ranks: int, **options: Any) -> Any:
+        shuffle = croupier.LazyRandomSampler(range(HUGE))
+        sampler = croupier.ShardedSampler(shuffle, ranks, 0, tail="drop")
+        return croupier.ResumableDataLoader(torch.ones(1).expand(HUGE), sampler=sampler, **options)
+
+    # One step of enough ranks gets 90% of the way.
+    state = _state_after(make(HUGE // 100), 90)
+    run = partial(_first_batch, partial(make, 1, batch_size=BATCH), state)
+    seconds = sorted(timeit.repeat(run, number=1, repeat=15))[7]
+    return [_limited("First batch after resuming at 90% of 10^12", seconds, 0.01)]
+
+
+def state_dict() -> list[Result]:
+    sampler = croupier.WeightedRandomSampler(torch.rand(N), N)
+    loader = croupier.ResumableDataLoader(torch.arange(N), BATCH, sampler=sampler)
+    seconds = sorted(timeit.timeit(loader.state_dict, number=1) for _ in islice(loader, 1001))[500]
+    return [_limited("`state_dict()` at each step, 10M weights", seconds, 1e-4)]
+
+
+def sharding() -> list[Result]:
+    shuffle, count = croupier.LazyRandomSampler(range(HUGE)), 1_000_000
+    sharded = croupier.ShardedSampler(shuffle, 1024, 7)
+    peer = Peer("a single process", lambda: exhaust(islice(shuffle, count)), 0.333)
+    work = "`LazyRandomSampler`, one rank of 1,024"
+    return compare(work, count, lambda: exhaust(islice(sharded, count)), peer)
+
+
+CASES = [resume, resume_lazy, state_dict, sharding]

@@ -1,0 +1,104 @@
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+import torch.utils.data as theirs
+
+from croupier._inputs import integer
+from croupier._torch_internals import patched_method
+from croupier.dataloader._checkpoint import from_state, to_state
+from croupier.dataloader._loader import DataLoader
+from croupier.dataloader._progress import EpochIndices, Progress
+from croupier.dataloader._routing import Indexing
+from croupier.dataloader._tracking import Listener
+from croupier.sampler._generators import draw_key
+from croupier.sampler._seeding import hash_key
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class ResumableDataLoader(DataLoader[T_co]):
+    """A `DataLoader` for map-style datasets that can be saved and resumed at any batch.
+
+    Each epoch's order, and each batch's random augmentation, comes from one root key and not from
+    torch's generators. The key is made from `seed`, or else drawn once.
+    """
+
+    # Lightning rebuilds a loader from the names of these parameters, and of torch's.
+    def __init__(
+        self,
+        dataset: theirs.Dataset[T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: theirs.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: theirs.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        *options: Any,
+        seed: int | None = None,
+        device: torch.device | str | int | None = None,
+        batch_transform: Callable[[Any], Any] | None = None,
+        **named_options: Any,
+    ) -> None:
+        if isinstance(dataset, theirs.IterableDataset):
+            raise TypeError("ResumableDataLoader needs a map-style dataset, not an IterableDataset")
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            num_workers,
+            *options,
+            device=device,
+            batch_transform=batch_transform,
+            **named_options,
+        )
+        self.__require_order()
+        self.seed = None if seed is None else integer("seed", seed)
+        progress = Progress(
+            0, self.dataset, self.sampler if self.batch_sampler is None else self.batch_sampler
+        )
+        if self.seed is not None:
+            progress.key = hash_key("root", self.seed)
+        elif progress.is_distributed:
+            # Any rank's state must do for all, whatever their own random states.
+            progress.key = hash_key("ranks", progress.sampler.seed)
+        else:
+            progress.key = hash_key("root", draw_key(self.generator))
+        self.__progress = progress
+
+    def __require_order(self) -> None:
+        if not self.in_order:
+            raise ValueError(
+                "ResumableDataLoader needs in_order=True, to know which batches were delivered"
+            )
+
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch that is under way, or else of the next one."""
+        return self.__progress.epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few plain values that say which batch comes next."""
+        return to_state(self.__progress.checkpoint())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass continue from there. A state that does not fit changes nothing."""
+        self.__progress.load(from_state(state_dict))
+
+    def _croupier_listener(self) -> Listener:
+        self.__require_order()
+        if name := patched_method(self):
+            raise RuntimeError(f"ResumableDataLoader cannot work while torch's {name} is patched")
+        return self.__progress.begin()
+
+    def _croupier_indexing(self, index_sampler: Iterable[Any]) -> Indexing:
+        progress = self.__progress
+        # torch's iterator draws its workers' seed, which must leave the user's generators alone.
+        generator = torch.Generator(torch.get_default_device()).manual_seed(
+            hash_key("workers", progress.key, progress.epoch)
+        )
+        return Indexing(
+            partial(EpochIndices, progress), is_seeded=True, options={"generator": generator}
+        )

@@ -1,0 +1,160 @@
+import inspect
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, Literal, TypeVar
+
+import torch.distributed as dist
+import torch.utils.data as theirs
+
+from croupier._inputs import integer
+from croupier.sampler._orders import IndexOrder, Order, end_of_dealing, order_of, samplers_within
+from croupier.sampler._own import positive
+from croupier.sampler._passes import IndexPass, register
+from croupier.sampler._seeding import hash_key
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class ShardedSampler(theirs.DistributedSampler[T_co]):
+    """One rank's share of any sampler or batch sampler.
+
+    Every rank derives the same order from `seed` and the epoch, and takes every `num_replicas`-th
+    item of it. Until `set_epoch` is called, Croupier's loader advances the epoch by itself.
+
+    Args:
+        tail: What happens if the items do not divide evenly. "pad" repeats the first few, "drop"
+            leaves out the last few, and "uneven" gives some ranks one item more.
+    """
+
+    shuffle = True
+
+    def __init__(
+        self,
+        sampler: Iterable[T_co],
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        *,
+        seed: int = 0,
+        tail: Literal["pad", "drop", "uneven"] = "pad",
+    ) -> None:
+        if inspect.isgenerator(sampler):
+            raise TypeError(
+                "sampler is a generator, which has only one epoch in it; pass a sampler"
+            )
+        if isinstance(sampler, theirs.Dataset) or not isinstance(sampler, Iterable):
+            raise TypeError(
+                f"sampler is of type {type(sampler).__name__}; "
+                "to shard a dataset, pass RandomSampler(dataset)"
+            )
+        if any(isinstance(each, theirs.DistributedSampler) for each in samplers_within(sampler)):
+            raise ValueError("sampler is already sharded, and would be sharded twice")
+        if tail not in ("pad", "drop", "uneven"):
+            raise ValueError(f"tail is {tail!r}; it must be 'pad', 'drop' or 'uneven'")
+        self.sampler = sampler
+        self._num_replicas, self._rank = num_replicas, rank
+        self.seed = integer("seed", seed)
+        self.tail = tail
+        self.epoch = 0
+        self.is_epoch_set = False
+        self._counted: tuple[tuple[int, int], int] | None = None
+        if num_replicas is not None and rank is not None:
+            self.rank  # noqa: B018  (reading it checks both)
+
+    # Left unset, these are read when needed: a framework may start its process group later.
+    @property
+    def num_replicas(self) -> int:
+        count = self._num_replicas
+        return positive("num_replicas", _place_in_group()[1] if count is None else count)
+
+    @num_replicas.setter
+    def num_replicas(self, count: int) -> None:
+        self._num_replicas = count
+
+    @property
+    def rank(self) -> int:
+        if self._rank is None and self.num_replicas > 1 and not _is_group_started():
+            raise RuntimeError("rank is unknown; pass it, or call init_process_group first")
+        rank = integer("rank", _place_in_group()[0] if self._rank is None else self._rank)
+        if not 0 <= rank < self.num_replicas:
+            raise ValueError(f"rank is {rank}; it must be from 0 to {self.num_replicas - 1}")
+        return rank
+
+    @rank.setter
+    def rank(self, rank: int) -> None:
+        self._rank = rank
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch, self.is_epoch_set = integer("epoch", epoch), True
+
+    def order(self, epoch: int) -> Order:
+        """The items of all ranks."""
+        return order_of(self.sampler, hash_key("shard", self.seed, epoch), epoch)
+
+    def _positions(self, count: int) -> range:
+        return range(
+            self.rank, end_of_dealing(count, 0, self.num_replicas, self.tail), self.num_replicas
+        )
+
+    def _count(self) -> int:
+        order, key = self.order(self.epoch), (self.seed, self.epoch)
+        # Counting a sampler that is not ours takes a whole pass.
+        if order.is_foreign and self._counted is not None and self._counted[0] == key:
+            return self._counted[1]
+        self._counted = key, order.count()
+        return self._counted[1]
+
+    def __len__(self) -> int:
+        return len(self._positions(self._count()))
+
+    @property
+    def num_padding(self) -> int:
+        """How many of this rank's last items are repeats."""
+        count = self._count()
+        return (
+            len(self._positions(count)) - len(range(self.rank, count, self.num_replicas))
+            if self.tail == "pad"
+            else 0
+        )
+
+    @property
+    def num_samples(self) -> int:  # type: ignore[override]
+        return len(self)
+
+    @property
+    def total_size(self) -> int:  # type: ignore[override]
+        return self._positions(self._count()).stop
+
+    @property
+    def drop_last(self) -> bool:  # type: ignore[override]
+        return self.tail == "drop"
+
+    def __iter__(self) -> Iterator[T_co]:
+        return chain.from_iterable(map(ShardedSampler._share, [self]))
+
+    def _share(self) -> Iterator[T_co]:
+        order = self.order(self.epoch)
+        self._counted = (self.seed, self.epoch), order.count()
+        return order.items(self._positions(order.count()))
+
+
+def _sharded_pass(sampler: ShardedSampler[Any]) -> IndexPass | None:
+    order = sampler.order(sampler.epoch)
+    return order.share(sampler._positions(order.count())) if isinstance(order, IndexOrder) else None
+
+
+register(_sharded_pass, ShardedSampler)
+
+
+def _is_group_started() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _place_in_group() -> tuple[int, int]:
+    if _is_group_started():
+        return dist.get_rank(), dist.get_world_size()
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise RuntimeError(
+            "WORLD_SIZE is set; call init_process_group first, or pass num_replicas and rank"
+        )
+    return 0, 1

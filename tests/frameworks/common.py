@@ -1,0 +1,39 @@
+"""What the scripts in this folder share. Each runs on one rank or two, and asserts as it goes."""
+
+import os
+from itertools import chain
+
+import torch
+import torch.distributed as dist
+
+N = 48
+X = torch.arange(N)
+LENGTHS = (X % 7 + 1).tolist()
+LABELS = (X >= 40).long()
+RANKS = int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def from_all_ranks(value):
+    if RANKS == 1:
+        return [value]
+    values = [None] * RANKS
+    dist.all_gather_object(values, value)
+    return values
+
+
+def check_epochs(epochs, *, is_balanced=False, spare=0):
+    """Each epoch of this rank's batches of indices is a new shuffle, and is dealt just once."""
+    assert len(epochs) > 1
+    orders = []
+    for batches in epochs:
+        shares = from_all_ranks(batches)
+        assert len(set(map(len, shares))) == 1, "the ranks took unequal numbers of steps"
+        order = list(chain(*chain(*shares)))
+        if is_balanced:
+            assert (len(order), int(LABELS[order].sum())) == (N, N // 2), order
+        else:
+            assert set(order) == set(range(N)), order
+            assert len(order) <= N + spare, order
+        orders.append(tuple(chain(*batches)))
+    assert len(set(orders)) == len(orders), "an epoch was repeated"
+    assert all(list(order) != sorted(order) for order in orders), "the shuffle was lost"

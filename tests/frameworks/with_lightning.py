@@ -1,0 +1,120 @@
+import sys
+from collections import defaultdict
+from itertools import chain
+
+import croupier as data
+import lightning
+import torch
+from common import LABELS, LENGTHS, RANKS, N, X, check_epochs, from_all_ranks
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+FOLDER = sys.argv[1]
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self, make_loader):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+        self.make_loader, self.epochs, self.validated = make_loader, defaultdict(list), []
+
+    def train_dataloader(self):
+        return self.make_loader()
+
+    def training_step(self, batch):
+        self.epochs[self.current_epoch].append(batch.tolist())
+        return (self.weight - batch.float().mean()) ** 2
+
+    def validation_step(self, batch):
+        self.validated += batch.tolist()
+
+    def predict_step(self, batch):
+        return batch
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def trainer(**options):
+    quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_model_summary"], False)
+    strategy = "ddp" if RANKS > 1 else "auto"
+    options = {"enable_checkpointing": "callbacks" in options} | options
+    return lightning.Trainer(
+        accelerator="cpu", devices=RANKS, strategy=strategy, max_epochs=3, **quiet, **options
+    )
+
+
+def fit(make_loader, checkpoint=None, **options):
+    model = Recorder(make_loader)
+    trainer(**options).fit(model, ckpt_path=checkpoint)
+    return model
+
+
+def token_batches():
+    return data.ShardedSampler(data.TokenBudgetBatchSampler(LENGTHS, 24))
+
+
+def check_fit():
+    check_epochs(list(fit(lambda: data.DataLoader(X, 4, shuffle=True)).epochs.values()))
+    negated = fit(
+        lambda: data.DataLoader(-X, 4, shuffle=True, batch_transform=torch.neg, num_workers=1)
+    )
+    check_epochs(list(negated.epochs.values()))
+
+    # One that is made outside a hook is rebuilt from its attributes.
+    made = data.ResumableDataLoader(-X, 4, shuffle=True, seed=1, batch_transform=torch.neg)
+    check_epochs(list(fit(lambda: made).epochs.values()))
+
+    balanced = data.ShardedSampler(data.ClassBalancedSampler(LABELS))
+    check_epochs(
+        list(fit(lambda: data.DataLoader(X, 4, sampler=balanced)).epochs.values()), is_balanced=True
+    )
+
+    def first_tokens(samples):
+        return data.PadCollate()(samples)[:, 0]
+
+    texts = [[index] * length for index, length in enumerate(LENGTHS)]
+    padded = fit(
+        lambda: data.DataLoader(texts, batch_sampler=token_batches(), collate_fn=first_tokens),
+        use_distributed_sampler=False,
+    )
+    check_epochs(list(padded.epochs.values()), spare=24)
+
+
+def check_validate_and_predict():
+    for loader in (
+        data.DataLoader(X, 4),
+        data.DataLoader(X[:-1], 4, sampler=data.ShardedSampler(range(N - 1), tail="uneven")),
+    ):
+        model = Recorder(None)
+        trainer().validate(model, loader, verbose=False)
+        predicted = torch.cat(trainer().predict(model, loader)).tolist()
+        for seen in (model.validated, predicted):
+            assert sorted(chain(*from_all_ranks(seen))) == list(range(len(loader.dataset)))
+
+
+def check_resume(name, make_loader, **options):
+    saver = ModelCheckpoint(f"{FOLDER}/{name}", "{step}", every_n_train_steps=1, save_top_k=-1)
+    unbroken = fit(make_loader, callbacks=[saver], **options)
+    check_epochs(list(unbroken.epochs.values()), spare=24)
+    batches, per_epoch = list(chain(*unbroken.epochs.values())), len(unbroken.epochs[0])
+    for step in (2, per_epoch, per_epoch + 1):
+        resumed = fit(make_loader, f"{FOLDER}/{name}/step={step}.ckpt", **options)
+        assert list(chain(*resumed.epochs.values())) == batches[step:], (name, step)
+        assert torch.equal(resumed.weight, unbroken.weight)
+
+
+check_fit()
+check_validate_and_predict()
+check_resume(
+    "shuffle", lambda: data.ResumableDataLoader(-X, 4, shuffle=True, batch_transform=torch.neg)
+)
+check_resume(
+    "workers", lambda: data.ResumableDataLoader(X.tolist(), 4, shuffle=True, num_workers=1)
+)
+check_resume("as sampler", lambda: data.ResumableDataLoader(X, None, sampler=token_batches()))
+check_resume(
+    "tokens",
+    lambda: data.ResumableDataLoader(X, batch_sampler=token_batches()),
+    use_distributed_sampler=False,
+)
+print("passed")
