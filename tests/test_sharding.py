@@ -197,6 +197,14 @@ def test_a_sampler_given_to_distributed_sampler_gets_a_warning():
         croupier.DistributedSampler(croupier.ClassBalancedSampler([0, 1]), 2, 0)
 
 
+@pytest.mark.parametrize("loader_class", [croupier.DataLoader, croupier.ResumableDataLoader])
+def test_set_epoch_after_iter_counts_even_with_workers(loader_class):
+    sampler = ShardedSampler(RandomSampler(range(N)), 2, 0)
+    batches = iter(loader_class(range(N), 4, sampler=sampler, num_workers=1))
+    sampler.set_epoch(3)
+    assert (len(batches), torch.cat(list(batches)).tolist()) == (3, list(sampler))
+
+
 def test_without_a_process_group(monkeypatch):
     sampler = ShardedSampler(range(5))
     assert (list(sampler), isinstance(sampler, theirs.DistributedSampler)) == (

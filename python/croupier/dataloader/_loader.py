@@ -14,8 +14,15 @@ from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
 from croupier.dataloader._indices import is_batch_sampler
 from croupier.dataloader._routing import Indexing, plain_indexing, route_for
-from croupier.dataloader._tracking import EpochKeeper, Listener, Tracked
+from croupier.dataloader._tracking import (
+    Deferred,
+    EpochKeeper,
+    Listener,
+    Tracked,
+    distributed_within,
+)
 from croupier.dataloader._workers import unchanged
+from croupier.distributed import ShardedSampler
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -100,6 +107,16 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         return explain(self, self.__destination())
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        if self._croupier_starts_late():
+            return Deferred(self.__begin, self.__len__)
+        return self.__begin()
+
+    def _croupier_starts_late(self) -> bool:
+        """Lightning calls `set_epoch` after `iter`, when workers would already have their indices."""
+        index_sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
+        return isinstance(distributed_within(index_sampler), ShardedSampler)
+
+    def __begin(self) -> Iterator[Any]:
         device, transform = self.__destination(), self.__option("batch_transform")
         deliver = unchanged if device is None else partial(deliver_on, device)
         listener, batches = self._croupier_listener(), super().__iter__()

@@ -1,7 +1,6 @@
 """Where a `ResumableDataLoader` is: which epoch, and how far into it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from croupier.dataloader._checkpoint import Checkpoint
@@ -78,7 +77,18 @@ class Progress:
         # same samples for ever. Ranks, though, must stay in step when only one of them peeks.
         if self.current is not None and self.current.steps > 0 and not self.is_distributed:
             self.epoch += 1
-        self.current = EpochPass(self)
+        self.current = None
+        deal = Deal(self)
+        # With larger batches or more ranks, `drop_last` may leave nothing of a resumed epoch. A
+        # loop that sets the epochs itself would take the next one for that, so it gets none.
+        is_ours_to_advance = not self.is_distributed or not getattr(
+            self.sampler, "is_epoch_set", True
+        )
+        is_spent = deal.start.position > 0 and not deal.has_step(0)
+        if is_spent and is_ours_to_advance and getattr(self.sampler, "tail", None) != "uneven":
+            self.finish()
+            deal = Deal(self)
+        self.current = EpochPass(self, deal)
         return self.current
 
     def finish(self) -> None:
@@ -161,29 +171,11 @@ class Deal:
 
 
 class EpochPass:
-    """One `iter(loader)`. Only the newest moves the loader's progress."""
+    """One pass of the loader. Only the newest moves the loader's progress."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, deal: Deal) -> None:
+        self._progress, self._deal = progress, deal
         self.steps = 0
-
-    @cached_property
-    def _deal(self) -> Deal:
-        """Made at the first index, since Lightning calls `set_epoch` after `iter`."""
-        progress = self._progress
-        deal = Deal(progress)
-        sets_epochs = progress.is_distributed and getattr(progress.sampler, "is_epoch_set", True)
-        # With larger batches or more ranks, `drop_last` may leave nothing of a resumed epoch.
-        has_nothing_left = (
-            deal.start.position > 0
-            and not deal.has_step(0)
-            and getattr(progress.sampler, "tail", "") != "uneven"
-        )
-        if has_nothing_left and not sets_epochs and progress.current is self:
-            progress.finish()
-            progress.current = self
-            return Deal(progress)
-        return deal
 
     def indices(self, *, compact: bool, seeded: bool) -> Iterator[Any]:
         deal = self._deal

@@ -87,6 +87,9 @@ class ResumableDataLoader(DataLoader[T_co]):
         """Makes the next pass continue from there. A state that does not fit changes nothing."""
         self.__progress.load(from_state(state_dict))
 
+    def _croupier_starts_late(self) -> bool:
+        return True
+
     def _croupier_listener(self) -> Listener:
         self.__require_order()
         if name := patched_method(self):

@@ -3,7 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import torch.utils.data as theirs
 
@@ -20,6 +20,25 @@ class Listener(Protocol):
         """The user now has the first `batches` batches, less any that failed or were skipped."""
 
     def ended(self) -> None: ...
+
+
+class Deferred:
+    """A pass that begins at its first `next()`."""
+
+    def __init__(self, begin: Callable[[], Iterator[Any]], length: Callable[[], int]) -> None:
+        self._begin, self._length = begin, length
+        self._batches: Iterator[Any] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __next__(self) -> Any:
+        if self._batches is None:
+            self._batches = self._begin()
+        return next(self._batches)
 
 
 class Tracked(Mapped):
