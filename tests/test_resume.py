@@ -5,6 +5,8 @@ import io
 import json
 import pickle
 import random
+import tracemalloc
+from collections import deque
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -228,7 +230,87 @@ def test_the_saved_epoch_of_a_distributed_sampler_wins_for_the_resumed_pass():
 def test_a_resumed_epoch_that_drop_last_empties_gives_way_to_the_next():
     loader = ResumableDataLoader(X, 10, True, drop_last=True)
     loader.load_state_dict(run(ResumableDataLoader(X, 3, True), 1)[1][6])
-    assert (len(list(loader)), loader.epoch) == (2, 2)
+    assert (loader.epoch, len(list(loader)), loader.epoch) == (1, 2, 2)
+
+
+def test_a_rank_that_peeks_after_resuming_stays_in_step():
+    batches, states = run(loader_of("shuffle", place=(2, 0)), 1)
+    loader = loader_of("shuffle", place=(2, 0))
+    loader.load_state_dict(states[2])
+    next(iter(loader))
+    assert run(loader, 1)[0] == batches[2:]
+
+
+def test_a_pass_that_was_cut_short_is_over_once_the_user_moves_on():
+    sharded, plain = loader_of("shuffle", place=(2, 0)), loader_of("shuffle")
+    for epoch in range(3):
+        sharded.sampler.set_epoch(epoch)
+        passes = iter(sharded), iter(plain)
+        for loader, batches in zip((sharded, plain), passes, strict=True):
+            assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (epoch, 0)
+            next(batches)
+
+
+def test_the_users_own_set_epoch_on_a_foreign_sampler_is_kept():
+    class Curriculum:
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            return iter([self.epoch] * 2)
+
+    left_alone, steered, resumed = (ResumableDataLoader(X, sampler=Curriculum()) for _ in range(3))
+    assert [int(batch) for _ in range(3) for batch in left_alone] == [0, 0, 1, 1, 2, 2]
+    for epoch in (7, 7, 8):
+        steered.sampler.set_epoch(epoch)
+        assert int(next(iter(steered))) == epoch
+    resumed.load_state_dict(steered.state_dict())
+    assert list(map(int, resumed)) == [8]
+
+
+def test_subclasses_of_torchs_samplers():
+    class Grouped(theirs.BatchSampler):
+        def __init__(self):
+            self.buffer = torch.zeros(2, dtype=torch.long)
+
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            return (self.buffer.fill_(index) for index in range(3))
+
+    unpadded = theirs.DistributedSampler(range(5), 2, 1, shuffle=False)
+    unpadded.total_size, unpadded.num_samples = 5, 2
+    assert torch.cat(list(ResumableDataLoader(X, sampler=unpadded))).tolist() == [1, 3]
+    assert torch.cat(list(ResumableDataLoader(X, batch_sampler=Grouped()))).tolist() == [
+        0,
+        0,
+        1,
+        1,
+        2,
+        2,
+    ]
+
+
+def test_weights_edited_between_epochs_are_those_of_the_state():
+    weights = np.ones(N)
+    old, new = (
+        ResumableDataLoader(X, 5, sampler=croupier.WeightedRandomSampler(weights, N))
+        for _ in range(2)
+    )
+    list(old)
+    weights[:8] = 0
+    new.load_state_dict(old.state_dict())
+    assert run(new, 2) == run(old, 2)
+
+
+def test_another_list_of_indices_is_refused():
+    with pytest.raises(ValueError, match="crc"):
+        ResumableDataLoader(X, sampler=[0, 9]).load_state_dict(
+            ResumableDataLoader(X, sampler=[0, 1]).state_dict()
+        )
 
 
 def test_an_endless_foreign_sampler():
@@ -238,7 +320,11 @@ def test_an_endless_foreign_sampler():
 
     old, new = (ResumableDataLoader(X, 1000, sampler=Endless()) for _ in range(2))
     batches = iter(old)
-    list(islice(batches, 9))
+    tracemalloc.start()
+    deque(islice(batches, 150), maxlen=0)
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 500_000
     new.load_state_dict(old.state_dict())
     assert torch.equal(next(iter(new)), next(batches))
 

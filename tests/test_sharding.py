@@ -106,6 +106,20 @@ def test_a_long_foreign_sampler_continues_its_own_random_states():
     assert items == list(ShardedSampler(Draws(), 1, 0))
 
 
+def test_len_and_a_peek_do_not_disturb_a_sampler_that_keeps_state():
+    class InPlace:
+        def __init__(self):
+            self.indices = list(range(12))
+
+        def __iter__(self):
+            random.shuffle(self.indices)
+            return iter(self.indices)
+
+    first, second = (ShardedSampler(InPlace(), 2, rank) for rank in range(2))
+    len(first), next(iter(first))
+    assert sorted([*first, *second]) == list(range(12))
+
+
 def test_uneven_evaluation_is_exact():
     is_right = torch.arange(10) < 5
     shares = [
@@ -225,6 +239,7 @@ def test_without_a_process_group(monkeypatch):
         (lambda: ShardedSampler([0], 0, 0), "num_replicas is 0"),
         (lambda: ShardedSampler([0], tail="wrap"), "tail is 'wrap'"),
         (lambda: ShardedSampler([0], seed=0.5), "seed is 0.5"),
+        (lambda: ShardedSampler(iter([0])), "iterator"),
         (lambda: ShardedSampler(index for index in [0]), "generator"),
         (lambda: ShardedSampler(theirs.TensorDataset(torch.ones(1))), r"RandomSampler\(dataset\)"),
         (lambda: ShardedSampler(theirs.DistributedSampler([0], 1, 0)), "twice"),

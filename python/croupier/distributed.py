@@ -79,6 +79,16 @@ def is_stock_distributed(sampler: object) -> bool:
     return isinstance(sampler, theirs.DistributedSampler) and is_registered(sampler)
 
 
+def tail_of(sampler: Any) -> str:
+    if isinstance(sampler, ShardedSampler):
+        return sampler.tail
+    # People set `total_size` to the dataset's length to evaluate without padding.
+    is_unpadded = (
+        sampler.total_size == len(sampler.dataset) and sampler.total_size % sampler.num_replicas
+    )
+    return "drop" if sampler.drop_last else "uneven" if is_unpadded else "pad"
+
+
 def distributed_order(sampler: Any, epoch: int) -> Order:
     return (
         sampler.order(epoch)

@@ -74,8 +74,7 @@ def check_fit():
 
     texts = [[index] * length for index, length in enumerate(LENGTHS)]
     padded = fit(
-        lambda: data.DataLoader(texts, batch_sampler=token_batches(), collate_fn=first_tokens),
-        use_distributed_sampler=False,
+        lambda: data.DataLoader(texts, batch_sampler=token_batches(), collate_fn=first_tokens)
     )
     check_epochs(list(padded.epochs.values()), spare=24)
 
@@ -103,6 +102,19 @@ def check_resume(name, make_loader, **options):
         assert torch.equal(resumed.weight, unbroken.weight)
 
 
+def check_resume_after_a_whole_epoch(name, make_loader):
+    """Lightning's default checkpoint, from which it restores no loader."""
+    saver = ModelCheckpoint(f"{FOLDER}/{name}", "{epoch}", save_top_k=-1)
+    unbroken = fit(make_loader, callbacks=[saver]).epochs
+    assert fit(make_loader, f"{FOLDER}/{name}/epoch=0.ckpt").epochs == {
+        1: unbroken[1],
+        2: unbroken[2],
+    }
+    assert fit(make_loader, reload_dataloaders_every_n_epochs=1).epochs == unbroken
+
+
+check_resume_after_a_whole_epoch("a", lambda: data.ResumableDataLoader(X, 4, shuffle=True, seed=0))
+check_resume_after_a_whole_epoch("b", lambda: data.DataLoader(X, batch_sampler=token_batches()))
 check_fit()
 check_validate_and_predict()
 check_resume(
@@ -112,9 +124,5 @@ check_resume(
     "workers", lambda: data.ResumableDataLoader(X.tolist(), 4, shuffle=True, num_workers=1)
 )
 check_resume("as sampler", lambda: data.ResumableDataLoader(X, None, sampler=token_batches()))
-check_resume(
-    "tokens",
-    lambda: data.ResumableDataLoader(X, batch_sampler=token_batches()),
-    use_distributed_sampler=False,
-)
+check_resume("tokens", lambda: data.ResumableDataLoader(X, batch_sampler=token_batches()))
 print("passed")

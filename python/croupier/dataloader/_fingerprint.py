@@ -11,15 +11,16 @@ import torch.utils.data as theirs
 
 from croupier import sampler as ours
 from croupier._inputs import as_index_array, plain
-from croupier._torch_internals import times_written
-from croupier.sampler._orders import samplers_within
 from croupier.sampler._passes import is_registered
 from croupier.sampler._sharded import ShardedSampler
 from croupier.sampler._weighted import weight_values
 
 
 def fingerprint(sampler: Any) -> str:
-    name, settings = _settings(sampler)
+    try:
+        name, settings = _settings(sampler)
+    except AttributeError:  # A subclass need not keep its base's attributes.
+        name, settings = type(sampler).__name__, {}
     return f"{name}({', '.join(f'{key}={_summary(value)}' for key, value in settings.items())})"
 
 
@@ -28,13 +29,13 @@ def _settings(s: Any) -> tuple[str, dict[str, Any]]:
     match s:
         case ShardedSampler():
             return "ShardedSampler", {"sampler": fingerprint(s.sampler), "seed": s.seed}
-        case theirs.DistributedSampler() if hasattr(s, "seed"):
+        case theirs.DistributedSampler():
             return "DistributedSampler", {
                 "n": len(s.dataset),  # type: ignore[arg-type]
                 "shuffle": bool(s.shuffle),
                 "seed": s.seed,
             }
-        case theirs.BatchSampler() if hasattr(s, "sampler"):
+        case theirs.BatchSampler():
             return "BatchSampler", {
                 "sampler": fingerprint(s.sampler),
                 "size": s.batch_size,
@@ -90,21 +91,13 @@ def _settings(s: Any) -> tuple[str, dict[str, Any]]:
             }
         case ours.ClassBatchSampler():
             return "ClassBatchSampler", {"labels": s._classes.numbers, "shape": s._shape()}
-    return type(s).__name__, {}
+    indices = None if isinstance(s, range) else as_index_array(s)
+    if indices is not None:
+        return "indices", {"values": indices}
+    return (repr(s) if isinstance(s, range) else type(s).__name__), {}
 
 
 def _summary(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"<{len(value)} values, crc {zlib.crc32(np.ascontiguousarray(value).data):08x}>"
     return str(plain(value))
-
-
-def revision(sampler: Any) -> list[Any]:
-    """Quick to get, and different once an attribute was replaced or a tensor was written to."""
-    marks: list[Any] = []
-    for each in samplers_within(sampler):
-        for name, value in getattr(each, "__dict__", {}).items():
-            if name not in ("epoch", "_counted", "_known_len"):
-                is_number = isinstance(value, int | float | str)
-                marks.append(value if is_number else (id(value), times_written(value)))
-    return marks

@@ -40,10 +40,10 @@ class LoaderIndices:
 
 
 def is_batch_sampler(sampler: object) -> bool:
-    return isinstance(_unsharded(sampler), theirs.BatchSampler | StreamBatchSampler)
+    return isinstance(unsharded(sampler), theirs.BatchSampler | StreamBatchSampler)
 
 
-def _unsharded(sampler: Any) -> Any:
+def unsharded(sampler: Any) -> Any:
     return sampler.sampler if isinstance(sampler, ShardedSampler) else sampler
 
 
@@ -51,7 +51,7 @@ def may_give_batches(sampler: object) -> bool:
     """Only iterating could tell for sure, and that might move the sampler."""
     if isinstance(sampler, list | tuple | range | np.ndarray | torch.Tensor):
         return len(sampler) > 0 and not isinstance(plain(sampler[0]), int)
-    return not is_registered(_unsharded(sampler))
+    return not is_registered(unsharded(sampler))
 
 
 def item_sampler(sampler: Any) -> Any:
@@ -61,8 +61,8 @@ def item_sampler(sampler: Any) -> Any:
 
 def describe_indices(sampler: Any) -> str:
     items = item_sampler(sampler)
-    is_streamed = is_own_batch_sampler(_unsharded(items)) or is_registered(
-        item_sampler(_unsharded(items))
+    is_streamed = is_own_batch_sampler(unsharded(items)) or is_registered(
+        item_sampler(unsharded(items))
     )
     source = "a Rust stream" if is_streamed else "its own Python code"
     batching = "" if items is sampler else f", in batches of {sampler.batch_size}"
@@ -71,7 +71,7 @@ def describe_indices(sampler: Any) -> str:
 
 def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
     """Catches a weight for each class, or the labels of a whole dataset given for a split of it."""
-    items = _unsharded(item_sampler(sampler))
+    items = unsharded(item_sampler(sampler))
     name = next((name for cls, name in _ONE_FOR_EACH_SAMPLE if isinstance(items, cls)), None)
     if name is None:
         return

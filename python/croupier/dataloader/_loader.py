@@ -83,6 +83,9 @@ class DataLoader(RoutedLoader[T_co], DropIn):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        if isinstance(batch_sampler, ShardedSampler):
+            # torch leaves an unused sampler here, where Lightning looks for the one that shards.
+            vars(self)["sampler"] = batch_sampler
         if device is not None:
             self.device = checked_device(device)
             self.__given_options |= {"device"}
@@ -112,7 +115,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         return self.__begin()
 
     def _croupier_starts_late(self) -> bool:
-        """Lightning calls `set_epoch` after `iter`, when workers would already have their indices."""
+        """Lightning calls `set_epoch` after `iter`, when workers would have their indices."""
         index_sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
         return isinstance(distributed_within(index_sampler), ShardedSampler)
 

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,10 +8,12 @@ import torch.utils.data as theirs
 from croupier._inputs import integer
 from croupier._torch_internals import patched_method
 from croupier.dataloader._checkpoint import from_state, to_state
+from croupier.dataloader._indices import item_sampler
 from croupier.dataloader._loader import DataLoader
 from croupier.dataloader._progress import EpochIndices, Progress
 from croupier.dataloader._routing import Indexing
 from croupier.dataloader._tracking import Listener
+from croupier.distributed import is_stock_distributed
 from croupier.sampler._generators import draw_key
 from croupier.sampler._seeding import hash_key
 
@@ -56,17 +58,18 @@ class ResumableDataLoader(DataLoader[T_co]):
         )
         self.__require_order()
         self.seed = None if seed is None else integer("seed", seed)
-        progress = Progress(
-            0, self.dataset, self.sampler if self.batch_sampler is None else self.batch_sampler
-        )
+        index_sampler: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         if self.seed is not None:
-            progress.key = hash_key("root", self.seed)
-        elif progress.is_distributed:
+            key = hash_key("root", self.seed)
+        elif is_stock_distributed(item_sampler(index_sampler)):
             # Any rank's state must do for all, whatever their own random states.
-            progress.key = hash_key("ranks", progress.sampler.seed)
+            key = hash_key("ranks", item_sampler(index_sampler).seed)
         else:
-            progress.key = hash_key("root", draw_key(self.generator))
-        self.__progress = progress
+            key = hash_key("root", draw_key(self.generator))
+        self.__progress = Progress(key, self.dataset, index_sampler)
+        if sampler is None and not is_stock_distributed(item_sampler(index_sampler)):
+            # After a whole epoch Lightning restores no loader. It only tells the sampler the epoch.
+            vars(self.sampler)["set_epoch"] = self.__progress.set_epoch
 
     def __require_order(self) -> None:
         if not self.in_order:
@@ -87,6 +90,10 @@ class ResumableDataLoader(DataLoader[T_co]):
         """Makes the next pass continue from there. A state that does not fit changes nothing."""
         self.__progress.load(from_state(state_dict))
 
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self.__progress.abandon()
+        return super().__iter__()
+
     def _croupier_starts_late(self) -> bool:
         return True
 
@@ -100,7 +107,7 @@ class ResumableDataLoader(DataLoader[T_co]):
         progress = self.__progress
         # torch's iterator draws its workers' seed, which must leave the user's generators alone.
         generator = torch.Generator(torch.get_default_device()).manual_seed(
-            hash_key("workers", progress.key, progress.epoch)
+            hash_key("workers", *progress.checkpoint()[:2])
         )
         return Indexing(
             partial(EpochIndices, progress), is_seeded=True, options={"generator": generator}

@@ -42,7 +42,7 @@ def check_options(loader: RoutedLoader[Any]) -> None:
         raise Obstacle("the dataset is iterable", "use a map-style dataset of arrays")
     if loader.batch_sampler is None and not may_give_batches(loader.sampler):
         raise Obstacle("batch_size is None", "pass a batch_size or a batch_sampler")
-    if loader.batch_sampler is not None and is_batch_sampler(loader.sampler):
+    if loader.batch_size is not None and is_batch_sampler(loader.sampler):
         raise Obstacle(
             "sampler= gives batches, which are batched again", "pass it as batch_sampler="
         )

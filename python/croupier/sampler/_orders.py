@@ -16,11 +16,12 @@ import torch
 
 from croupier._core import Batches, pick
 from croupier._inputs import plain
+from croupier._torch_internals import times_written
 from croupier.sampler._batch import batches, is_stock_batch_sampler
 from croupier.sampler._generators import PassKey
 from croupier.sampler._own import is_own_batch_sampler
 from croupier.sampler._passes import IndexPass, KeyedPass, is_registered, open_pass
-from croupier.sampler._seeding import GLOBALS, restored, seed, source_of
+from croupier.sampler._seeding import GLOBALS, Source, restored, seed, source_of
 
 LONGEST = 2**63 - 1
 
@@ -44,6 +45,9 @@ class Order:
     def checksum(self, end: int) -> int | None:
         """Of the items before `end`, unless they are sure to be the same in every run."""
         return None
+
+    def forget(self, end: int) -> None:
+        """No item before `end` will be asked for again."""
 
 
 class IndexOrder(Order):
@@ -103,28 +107,17 @@ class _ForeignOrder(Order):
     _STRETCH = 4096
 
     def __init__(self, sampler: Iterable[Any], key: int, epoch: int) -> None:
-        self._sampler, self._key, self._epoch = sampler, key, epoch
         generators = (getattr(each, "generator", None) for each in samplers_within(sampler))
         self._sources = GLOBALS + [source for each in generators if (source := source_of(each))]
         self._states: list[Any] = []
-        self._rest: Iterator[Any] = self._run()
+        self._rest = _seeded_run(sampler, key, epoch, self._sources)
         self._items: list[Any] = []
+        self._forgotten = 0
         self._is_complete = False
         self._summed, self._sum = 0, 0
 
-    def _run(self) -> Iterator[Any]:
-        seed(self._key, self._sources)
-        for each in samplers_within(self._sampler):
-            if callable(getattr(each, "set_epoch", None)):
-                each.set_epoch(self._epoch)
-        # A sampler may refill one batch again and again.
-        for item in (
-            batches(self._sampler) if is_stock_batch_sampler(self._sampler) else self._sampler
-        ):
-            yield item.copy() if isinstance(item, list | np.ndarray) else item
-
     def count(self, at_most: int = LONGEST) -> int:
-        while len(self._items) < at_most and not self._is_complete:
+        while self._forgotten + len(self._items) < at_most and not self._is_complete:
             wanted = len(self._items) + self._STRETCH
             with restored(self._sources):
                 for source, state in zip(self._sources, self._states, strict=False):
@@ -132,26 +125,65 @@ class _ForeignOrder(Order):
                 self._items += islice(self._rest, self._STRETCH)
                 self._states = [source.get_state() for source in self._sources]
             self._is_complete = len(self._items) < wanted
-        return min(len(self._items), at_most)
+        return min(self._forgotten + len(self._items), at_most)
 
     def items(self, positions: range, *, compact: bool = False) -> Iterator[Any]:
         for position in positions:
-            if position >= len(self._items) and self.count(position + 1) <= position:
+            if self.count(position + 1) <= position:
                 if positions.stop == LONGEST:
                     return
                 position %= len(self._items)
-            item = self._items[position]
-            yield item.copy() if type(item) is list else item
+            yield _own_copy(self._items[position - self._forgotten])
 
     def checksum(self, end: int) -> int:
         if end < self._summed:
             self._summed, self._sum = 0, 0
-        for item in self._items[self._summed : self.count(end)]:
+        end = self.count(end)
+        for item in self._items[self._summed - self._forgotten : end - self._forgotten]:
             value = item.tolist() if isinstance(item, np.ndarray | torch.Tensor) else item
             value = list(map(plain, value)) if isinstance(value, list) else plain(value)
             self._sum = zlib.crc32(f"{value!r},".encode(), self._sum)
-        self._summed = self.count(end)
+        self._summed = end
         return self._sum
+
+    def forget(self, end: int) -> None:
+        while self._forgotten + self._STRETCH <= self.count(
+            min(end, self._forgotten + self._STRETCH)
+        ):
+            self.checksum(max(self._forgotten + self._STRETCH, self._summed))
+            del self._items[: self._STRETCH]
+            self._forgotten += self._STRETCH
+
+
+def _seeded_run(sampler: Any, key: int, epoch: int, sources: list[Source]) -> Iterator[Any]:
+    seed(key, sources)
+    for each in samplers_within(sampler):
+        if callable(getattr(each, "set_epoch", None)):
+            each.set_epoch(epoch)
+    for item in batches(sampler) if is_stock_batch_sampler(sampler) else sampler:
+        yield _own_copy(item)
+
+
+def _own_copy(item: Any) -> Any:
+    """A sampler may refill one batch again and again, and the user may edit what we hand out."""
+    if isinstance(item, list | np.ndarray):
+        return item.copy()
+    return item.clone() if isinstance(item, torch.Tensor) else item
+
+
+def revision(sampler: Any) -> list[Any]:
+    """Quick to get, and different once an attribute was replaced or resized, or a tensor edited."""
+    marks: list[Any] = []
+    for each in samplers_within(sampler):
+        for name, value in getattr(each, "__dict__", {}).items():
+            if name in ("epoch", "_known_len", "_foreign"):
+                continue
+            if isinstance(value, int | float | str):
+                marks.append(value)
+            else:
+                size = len(value) if isinstance(value, list) or name == "data_source" else None
+                marks.append((id(value), size, times_written(value)))
+    return marks
 
 
 def samplers_within(sampler: Any) -> Iterator[Any]:
@@ -165,7 +197,7 @@ def samplers_within(sampler: Any) -> Iterator[Any]:
 
 def order_of(sampler: Any, key: int, epoch: int) -> Order:
     """This runs none of the sampler's own code yet."""
-    if _has_own_len(sampler) or hasattr(sampler, "set_epoch"):
+    if _has_own_len(sampler) or hasattr(type(sampler), "set_epoch"):
         return _ForeignOrder(sampler, key, epoch)
     if is_own_batch_sampler(sampler):
         return _BatchOrder(_with_key(sampler, key)._batches, _len(sampler))
@@ -177,7 +209,7 @@ def order_of(sampler: Any, key: int, epoch: int) -> Order:
 
 
 def _index_order(sampler: Any, key: int) -> IndexOrder | None:
-    if not is_registered(sampler) or _has_own_len(sampler) or hasattr(sampler, "set_epoch"):
+    if not is_registered(sampler) or _has_own_len(sampler) or hasattr(type(sampler), "set_epoch"):
         return None
     twin = _with_key(sampler, key)
     return IndexOrder(lambda: cast(IndexPass, open_pass(twin)), _len(sampler))

@@ -1,16 +1,24 @@
-import inspect
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+import torch
 import torch.distributed as dist
 import torch.utils.data as theirs
 
 from croupier._inputs import integer
-from croupier.sampler._orders import IndexOrder, Order, end_of_dealing, order_of, samplers_within
+from croupier.sampler._orders import (
+    IndexOrder,
+    Order,
+    end_of_dealing,
+    order_of,
+    revision,
+    samplers_within,
+)
 from croupier.sampler._own import positive
-from croupier.sampler._passes import IndexPass, register
+from croupier.sampler._passes import IndexPass, is_registered, register
 from croupier.sampler._seeding import hash_key
 
 T_co = TypeVar("T_co", covariant=True)
@@ -38,10 +46,8 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
         seed: int = 0,
         tail: Literal["pad", "drop", "uneven"] = "pad",
     ) -> None:
-        if inspect.isgenerator(sampler):
-            raise TypeError(
-                "sampler is a generator, which has only one epoch in it; pass a sampler"
-            )
+        if isinstance(sampler, Iterator) and type(sampler).__module__ in ("builtins", "itertools"):
+            raise TypeError("sampler is an iterator or a generator, which has only one epoch in it")
         if isinstance(sampler, theirs.Dataset) or not isinstance(sampler, Iterable):
             raise TypeError(
                 f"sampler is of type {type(sampler).__name__}; "
@@ -57,7 +63,7 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
         self.tail = tail
         self.epoch = 0
         self.is_epoch_set = False
-        self._counted: tuple[tuple[int, int], int] | None = None
+        self._foreign: tuple[list[Any], Order] | None = None
         if num_replicas is not None and rank is not None:
             self.rank  # noqa: B018  (reading it checks both)
 
@@ -89,7 +95,21 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
 
     def order(self, epoch: int) -> Order:
         """The items of all ranks."""
-        return order_of(self.sampler, hash_key("shard", self.seed, epoch), epoch)
+        # A sampler that is not ours runs once for `len`, a peek and the pass. That saves time, and
+        # keeps the ranks together even if running it changes it.
+        if self._foreign is not None and self._foreign[0] == self._revision(epoch):
+            return self._foreign[1]
+        order = order_of(self.sampler, hash_key("shard", self.seed, epoch), epoch)
+        if order.is_foreign and not isinstance(self.sampler, list | np.ndarray | torch.Tensor):
+            order.count()
+            self._foreign = self._revision(epoch), order
+        return order
+
+    def _revision(self, epoch: int) -> list[Any]:
+        return [self.seed, epoch, id(self.sampler), *revision(self.sampler)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_foreign": None}
 
     def _positions(self, count: int) -> range:
         return range(
@@ -97,12 +117,7 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
         )
 
     def _count(self) -> int:
-        order, key = self.order(self.epoch), (self.seed, self.epoch)
-        # Counting a sampler that is not ours takes a whole pass.
-        if order.is_foreign and self._counted is not None and self._counted[0] == key:
-            return self._counted[1]
-        self._counted = key, order.count()
-        return self._counted[1]
+        return self.order(self.epoch).count()
 
     def __len__(self) -> int:
         return len(self._positions(self._count()))
@@ -134,11 +149,12 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
 
     def _share(self) -> Iterator[T_co]:
         order = self.order(self.epoch)
-        self._counted = (self.seed, self.epoch), order.count()
         return order.items(self._positions(order.count()))
 
 
 def _sharded_pass(sampler: ShardedSampler[Any]) -> IndexPass | None:
+    if not is_registered(sampler.sampler):
+        return None
     order = sampler.order(sampler.epoch)
     return order.share(sampler._positions(order.count())) if isinstance(order, IndexOrder) else None
 
