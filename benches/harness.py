@@ -16,7 +16,7 @@ ROUNDS = 15
 CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
 
 # A function that takes longer is timed in fewer rounds.
-SECONDS_EACH = 10
+SECONDS_EACH = 6
 
 
 @dataclass(frozen=True)

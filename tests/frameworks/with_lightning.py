@@ -1,3 +1,4 @@
+import multiprocessing
 import sys
 from collections import defaultdict
 from itertools import chain
@@ -113,16 +114,22 @@ def check_resume_after_a_whole_epoch(name, make_loader):
     assert fit(make_loader, reload_dataloaders_every_n_epochs=1).epochs == unbroken
 
 
-check_resume_after_a_whole_epoch("a", lambda: data.ResumableDataLoader(X, 4, shuffle=True, seed=0))
-check_resume_after_a_whole_epoch("b", lambda: data.DataLoader(X, batch_sampler=token_batches()))
-check_fit()
-check_validate_and_predict()
-check_resume(
-    "shuffle", lambda: data.ResumableDataLoader(-X, 4, shuffle=True, batch_transform=torch.neg)
-)
-check_resume(
-    "workers", lambda: data.ResumableDataLoader(X.tolist(), 4, shuffle=True, num_workers=1)
-)
-check_resume("as sampler", lambda: data.ResumableDataLoader(X, None, sampler=token_batches()))
-check_resume("tokens", lambda: data.ResumableDataLoader(X, batch_sampler=token_batches()))
-print("passed")
+if __name__ == "__main__":
+    # Python 3.11 can deadlock in a fork that meets one of gloo's threads, whatever the loader.
+    multiprocessing.set_start_method("forkserver")
+    multiprocessing.set_forkserver_preload(["croupier", "lightning"])
+    check_resume_after_a_whole_epoch(
+        "a", lambda: data.ResumableDataLoader(X, 4, shuffle=True, seed=0)
+    )
+    check_resume_after_a_whole_epoch("b", lambda: data.DataLoader(X, batch_sampler=token_batches()))
+    check_fit()
+    check_validate_and_predict()
+    check_resume(
+        "shuffle", lambda: data.ResumableDataLoader(-X, 4, shuffle=True, batch_transform=torch.neg)
+    )
+    check_resume(
+        "workers", lambda: data.ResumableDataLoader(X.tolist(), 4, shuffle=True, num_workers=1)
+    )
+    check_resume("as sampler", lambda: data.ResumableDataLoader(X, None, sampler=token_batches()))
+    check_resume("tokens", lambda: data.ResumableDataLoader(X, batch_sampler=token_batches()))
+    print("passed")
