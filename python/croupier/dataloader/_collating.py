@@ -1,6 +1,5 @@
 """Calling a `collate_fn` for the loader, and hearing what it had to say."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from croupier._memory import Allocator
 from croupier._torch_internals import Remarked
 from croupier.collate._context import CURRENT, Collation
+from croupier.dataloader._warning import warn_caller
 
 
 @dataclass(frozen=True)
@@ -38,4 +38,4 @@ def hear(given: set[str], remarked: Remarked) -> None:
     for message in remarked.warnings:
         if message not in given:
             given.add(message)
-            warnings.warn(message, stacklevel=4)
+            warn_caller(message)

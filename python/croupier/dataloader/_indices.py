@@ -1,6 +1,5 @@
 """Where a loader's indices come from."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._inputs import plain
+from croupier.dataloader._warning import warn_caller
 from croupier.sampler import ClassBalancedSampler, ClassBatchSampler, TokenBudgetBatchSampler
 from croupier.sampler._batch import batches, is_stock_batch_sampler
 from croupier.sampler._own import StreamBatchSampler, is_own_batch_sampler, own_batches
@@ -82,10 +82,9 @@ def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
     if given != samples:
         hint = "class_weights[labels]" if given < samples else f"{name}[subset.indices]"
         question = f": did you mean {hint}?" if name == "weights" or given > samples else ""
-        warnings.warn(
+        warn_caller(
             f"len({name}) is {given}, but the dataset has {samples} samples. "
-            f"{type(items).__name__} takes one for each sample{question}",
-            stacklevel=8,
+            f"{type(items).__name__} takes one for each sample{question}"
         )
 
 

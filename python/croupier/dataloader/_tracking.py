@@ -1,6 +1,5 @@
 """Following what a pass has delivered, as opposed to what it has prefetched."""
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
@@ -10,6 +9,7 @@ import torch.utils.data as theirs
 from croupier._torch_internals import batches_used
 from croupier.dataloader._device import Mapped
 from croupier.dataloader._indices import item_sampler
+from croupier.dataloader._warning import warn_caller
 from croupier.distributed import is_stock_distributed
 from croupier.sampler._orders import samplers_within
 from croupier.sampler._sharded import ShardedSampler
@@ -91,10 +91,9 @@ class EpochKeeper:
     def began(self, sampler: Any) -> None:
         if self._last_finished == _shuffle_of(sampler) and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn_caller(
                 f"{type(sampler).__name__} repeats the order of epoch {sampler.epoch}; "
-                "call sampler.set_epoch(epoch) before each epoch",
-                stacklevel=4,
+                "call sampler.set_epoch(epoch) before each epoch"
             )
 
     def finished(self, sampler: Any) -> None:
