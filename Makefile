@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# `make bench PEERS=` does without the other libraries.
+PEERS ?= peers
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -15,14 +17,14 @@ test: lint build
 demo: build
 	$(BIN)/python examples/digits.py
 
-bench: $(VENV)/bench.installed build
+bench: $(VENV)/bench.installed $(PEERS:%=$(VENV)/%.installed) build
 	$(BIN)/python benches/compare.py $(ONLY)
 
 # Needs no Rust and no build: only $(PYTHON) with the wheel and pytest.
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
 	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . tests/test_gpu.py
-	$(PYTHON) benches/compare.py gpu
+	$(PYTHON) benches/compare.py gpu_table gpu_large_rows
 
 lint: $(VENV)/dev.installed
 	cargo fmt --all --check

@@ -1,8 +1,9 @@
-"""Runs Croupier beside its peers and prints a Markdown table. Arguments pick cases by name."""
+"""Runs Croupier beside its peers, and prints Markdown tables."""
 
+import argparse
+import gc
 import os
 import platform
-import sys
 
 import gpu_cases
 import index_cases
@@ -12,35 +13,50 @@ import resume_cases
 import rewrite_cases
 import sampler_cases
 import torch
+import weighted_cases
+from results import HEADER, Run
 
-CASES = [
-    *index_cases.CASES,
-    *sampler_cases.CASES,
-    *loader_cases.CASES,
-    *python_dataset_cases.CASES,
-    *rewrite_cases.CASES,
-    *resume_cases.CASES,
-    *gpu_cases.CASES,
-]
+SECTIONS = {
+    "Whole-batch loading": loader_cases.CASES,
+    "Hand-written datasets": rewrite_cases.CASES,
+    "Per-sample loading": python_dataset_cases.CASES,
+    "Unweighted samplers": index_cases.CASES,
+    "Weighted sampling": weighted_cases.CASES,
+    "The samplers that torch lacks": sampler_cases.CASES,
+    "Resuming and sharding": resume_cases.CASES,
+    "To a GPU": gpu_cases.CASES,
+}
 
 
-def main(names: list[str]) -> None:
-    chosen = [case for case in CASES if not names or any(name in case.__name__ for name in names)]
-    if not chosen:
-        sys.exit(f"no such case; there are: {', '.join(case.__name__ for case in CASES)}")
-    print(
+def main() -> None:
+    names = [case.__name__ for cases in SECTIONS.values() for case in cases]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"any of {', '.join(names)}")
+    parser.add_argument("--save", action="store_true", help="write results.json")
+    options = parser.parse_args()
+    if unknown := set(options.only) - set(names):
+        parser.error(f"no case is named {min(unknown)}; there are {', '.join(names)}")
+    if options.save and options.only:
+        parser.error("the saved figures must come from one whole run")
+
+    machine = (
         f"torch {torch.__version__} with {torch.get_num_threads()} threads, "
-        f"Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores. "
-        "Times are per item.\n"
+        f"Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores"
     )
-    print("| Work | Against | Croupier | Peer | Result | Target |\n|---|---|--:|--:|--:|--:|")
-    for case in chosen:
-        torch.manual_seed(0)
-        for row in case():
-            target = row.target if row.is_met else f"{row.target} (missed)"
-            cells = (row.work, row.against, row.ours, row.theirs, row.figure, target)
-            print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"{machine}. Costs are per item, unless a row names one event.")
+    run = Run(machine, {})
+    gc.freeze()  # Or each round's collection would walk all of torch.
+    for title, cases in SECTIONS.items():
+        if chosen := [case for case in cases if case.__name__ in (options.only or names)]:
+            print(f"\n### {title}\n\n{HEADER}")
+        for case in chosen:
+            torch.manual_seed(0)
+            for result in case():
+                print(result.row(), flush=True)
+                run.sections.setdefault(title, []).append(result)
+    if options.save:
+        run.save()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -3,8 +3,9 @@
 import croupier
 import torch
 import torch.utils.data as torch_data
-from harness import Peer, Result, compare, exhaust
+from harness import Peer, compare, exhaust
 from loader_cases import BATCH, table_columns
+from results import Result
 
 
 def _ours(dataset: torch_data.TensorDataset) -> None:

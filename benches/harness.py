@@ -1,68 +1,91 @@
-"""Timing Croupier and its peers in turn, and reporting the ratios."""
+"""Measuring Croupier and its peers in turn."""
 
 import gc
+import importlib.util
+import math
 import multiprocessing
 import re
 import statistics
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-ROUNDS = 15
+from results import Against, Result
 
 CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
 
-# A function that takes longer is timed in fewer rounds.
-SECONDS_EACH = 6
+MOST_ROUNDS = 15
+# A function gets no more rounds once it has run this long, but three unless it is very slow.
+SECONDS_EACH = 2
+SECONDS_FOR_THREE = 6
+# Shorter work is repeated within a round.
+SHORTEST_ROUND = 0.02
 
 
 @dataclass(frozen=True)
 class Peer:
     name: str
     work: Callable[[], object]
-    target: float
+    # How many times as fast Croupier should be. A floor that is there to be seen has none.
+    target: float | None = 1
 
 
-@dataclass(frozen=True)
-class Result:
-    work: str
-    against: str
-    ours: str
-    theirs: str
-    figure: str
-    target: str
-    is_met: bool
+@cache
+def is_installed(package: str) -> bool:
+    is_found = importlib.util.find_spec(package) is not None
+    if not is_found:
+        print(f"{package} is not installed, so its figures are left out", file=sys.stderr)
+    return is_found
 
 
 def exhaust(items: Iterable[Any]) -> None:
     deque(items, maxlen=0)
 
 
+def count_text(count: int) -> str:
+    return f"{count // 10**6}M" if count % 10**6 == 0 else f"{count:,}"
+
+
 def compare(work: str, items: int, ours: Callable[[], object], *peers: Peer) -> list[Result]:
     """Medians of interleaved rounds, so that a slow spell of the machine falls on every side."""
-    timings: dict[Callable[[], object], list[float]] = {ours: []} | {
-        peer.work: [] for peer in peers
-    }
-    for _ in range(ROUNDS):
-        for function, seconds in timings.items():
-            if sum(seconds) < SECONDS_EACH or len(seconds) < 3:
-                seconds.append(_time(function))
-    median = {function: statistics.median(seconds) / items for function, seconds in timings.items()}
-    return [
-        Result(
-            work,
-            peer.name,
-            _duration(median[ours]),
-            _duration(median[peer.work]),
-            f"{median[peer.work] / median[ours]:.2f}x",
-            f"{peer.target:g}x",
-            median[peer.work] / median[ours] >= peer.target,
-        )
-        for peer in peers
-    ]
+    timers = [_Timer(function) for function in (ours, *(peer.work for peer in peers))]
+    for _ in range(MOST_ROUNDS):
+        for timer in timers:
+            timer.run_if_due()
+    our_time, *times = (statistics.median(timer.rounds) / items for timer in timers)
+    against = [Against(peer.name, t, peer.target) for peer, t in zip(peers, times, strict=True)]
+    return [Result(work, "s", our_time, against)]
+
+
+class _Timer:
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._repeats = 1
+        self.rounds: list[float] = []
+        while (seconds := self._round()) * self._repeats < SHORTEST_ROUND:
+            self._repeats = math.ceil(2 * SHORTEST_ROUND / seconds)
+        # The first run only warms up, unless it is too slow for that to matter.
+        if seconds > SECONDS_EACH / 2:
+            self.rounds.append(seconds)
+
+    def run_if_due(self) -> None:
+        allowed = SECONDS_FOR_THREE if len(self.rounds) < 3 else SECONDS_EACH
+        if sum(self.rounds) * self._repeats < allowed:
+            self.rounds.append(self._round())
+
+    def _round(self) -> float:
+        gc.collect()
+        start = time.perf_counter()
+        for _ in range(self._repeats):
+            result = self._function()
+        seconds = time.perf_counter() - start
+        del result  # Freeing what was returned is no part of the work.
+        return seconds / self._repeats
 
 
 def peak_bytes(work: Callable[[], object], warm_up: Callable[[], object] = int) -> int:
@@ -80,19 +103,3 @@ def _peak_bytes(work: Callable[[], object], warm_up: Callable[[], object]) -> in
     before = status("VmRSS")
     work()
     return (status("VmHWM") - before) * 1024
-
-
-def _time(function: Callable[[], object]) -> float:
-    gc.collect()
-    start = time.perf_counter()
-    result = function()
-    seconds = time.perf_counter() - start
-    del result  # Freeing what was returned is no part of the work.
-    return seconds
-
-
-def _duration(seconds: float) -> str:
-    for unit, scale in (("ms", 1e3), ("µs", 1e6)):
-        if seconds * scale >= 10:
-            return f"{seconds * scale:,.0f} {unit}"
-    return f"{seconds * 1e9:,.1f} ns"

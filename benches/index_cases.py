@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import ModuleType
 
@@ -10,29 +10,88 @@ import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import CAN_MEASURE_MEMORY, Peer, Result, compare, exhaust, peak_bytes
+from harness import CAN_MEASURE_MEMORY, Peer, compare, count_text, exhaust, peak_bytes
+from results import Against, Result
 
 N = 10_000_000
 
+# An unweighted sampler should cost at most 1.7 times as much as making its ints.
+NEAR_THE_FLOOR = 1 / 1.7
+
 
 def against_torch(
-    work: str, items: int, target: float, run: Callable[[ModuleType], object]
+    work: str, items: int, target: float, run: Callable[[ModuleType], object], *others: Peer
 ) -> list[Result]:
+    theirs = Peer("torch", lambda: run(torch_data), target)
+    return compare(work, items, lambda: run(croupier), theirs, *others)
+
+
+def randperm() -> Iterator[Result]:
+    generator = np.random.default_rng(0)
+    for n, target in ((1000, 1), (N, 2.5), (10 * N, 1)):
+        yield from compare(
+            f"`randperm`, {count_text(n)}",
+            n,
+            partial(croupier.randperm, n),
+            Peer("torch", partial(torch.randperm, n), target),
+            Peer("NumPy", partial(generator.permutation, n)),
+        )
+
+
+def _as_lists(indices: np.ndarray, size: int) -> None:
+    for start in range(0, len(indices), size):
+        indices[start : start + size].tolist()
+
+
+def _shuffled_batches(n: int, size: int, target: float) -> list[Result]:
+    generator = np.random.default_rng(0)
+    ours, theirs = (
+        data.BatchSampler(data.RandomSampler(range(n)), size, False)
+        for data in (croupier, torch_data)
+    )
     return compare(
-        work, items, lambda: run(croupier), Peer("torch", lambda: run(torch_data), target)
+        f"`BatchSampler(RandomSampler)`, {count_text(n)}, size {size:,}",
+        n,
+        partial(exhaust, ours),
+        Peer("torch", partial(exhaust, theirs), target),
+        Peer("NumPy", lambda: _as_lists(generator.permutation(n), size)),
+        Peer("making the ints", partial(_as_lists, generator.permutation(n), size), NEAR_THE_FLOOR),
     )
 
 
-def randperm() -> list[Result]:
-    theirs = Peer("torch", lambda: torch.randperm(N), 2.5)
-    return compare("`randperm`, 10M", N, lambda: croupier.randperm(N), theirs)
+def batch_sampler() -> Iterator[Result]:
+    for n, size, target in ((1000, 256, 1), (N, 32, 1), (N, 256, 1), (N, 1024, 7), (N, 4096, 1)):
+        yield from _shuffled_batches(n, size, target)
 
 
-def batch_sampler() -> list[Result]:
-    def run(data: ModuleType) -> None:
-        exhaust(data.BatchSampler(data.RandomSampler(range(N)), 1024, False))
+def huge_batch_sampler() -> list[Result]:
+    return _shuffled_batches(10 * N, 256, 1)
 
-    return against_torch("`BatchSampler(RandomSampler)`, 10M, size 1,024", N, 7, run)
+
+def single_indices() -> Iterator[Result]:
+    generator, keys = np.random.default_rng(0), list(range(N))
+    floor = Peer("making the ints", partial(exhaust, range(N)), NEAR_THE_FLOOR)
+    for work, make, in_numpy in (
+        ("`RandomSampler`", lambda data: data.RandomSampler(keys), generator.permutation),
+        (
+            "`RandomSampler`, with replacement",
+            lambda data: data.RandomSampler(keys, True),
+            partial(generator.integers, size=N),
+        ),
+        (
+            "`SubsetRandomSampler` of a list",
+            lambda data: data.SubsetRandomSampler(keys),
+            lambda _: generator.permutation(keys),
+        ),
+    ):
+        yield from against_torch(
+            f"{work}, 10M",
+            N,
+            1,
+            lambda data, make=make: exhaust(make(data)),
+            Peer("NumPy", lambda in_numpy=in_numpy: exhaust(in_numpy(N).tolist())),
+            floor,
+        )
 
 
 def first_index() -> list[Result]:
@@ -51,8 +110,8 @@ def peak_memory() -> list[Result]:
     if not CAN_MEASURE_MEMORY:
         return []
     ours, theirs = (peak_bytes(partial(_shuffle_pass, flag)) / (10 * N) for flag in (True, False))
-    work, size = "`RandomSampler`, 100M, peak memory of a pass", f"{ours:.2f} B"
-    return [Result(work, "torch", size, f"{theirs:.1f} B", size, "4.5 B", ours <= 4.5)]
+    work = "`RandomSampler`, 100M, peak memory of a pass"
+    return [Result(work, "B", ours, [Against("torch", theirs)], limit=4.5)]
 
 
 def _seconds_to_stop(work: Callable[[], object], delay: float) -> float:
@@ -75,33 +134,22 @@ def ctrl_c() -> list[Result]:
         max(_seconds_to_stop(partial(shuffle, 10 * N), delay) for delay in (0.01, 0.1, 0.4))
         for shuffle in (croupier.randperm, torch.randperm)
     )
-    work, wait = "Ctrl-C during `randperm`, 100M, worst of 3", f"{ours * 1e3:.0f} ms"
-    return [Result(work, "torch", wait, f"{theirs * 1e3:,.0f} ms", wait, "200 ms", ours <= 0.2)]
-
-
-def weighted() -> list[Result]:
-    weights = torch.rand(N, dtype=torch.double)
-    return [
-        *against_torch(
-            "`WeightedRandomSampler`, 10M of 10M, with replacement",
-            N,
-            12,
-            lambda data: exhaust(data.WeightedRandomSampler(weights, N)),
-        ),
-        *against_torch(
-            "`WeightedRandomSampler`, 10M of 10M, without",
-            N,
-            3,
-            lambda data: exhaust(data.WeightedRandomSampler(weights, N, replacement=False)),
-        ),
-    ]
+    work = "Ctrl-C during `randperm`, 100M, worst of 3"
+    return [Result(work, "s", ours, [Against("torch", theirs)], limit=0.2)]
 
 
 def distributed() -> list[Result]:
     def run(data: ModuleType) -> None:
         exhaust(data.DistributedSampler(range(N), num_replicas=8, rank=3))
 
-    return against_torch("`DistributedSampler`, 10M, one rank of 8", N, 7, run)
+    return against_torch(
+        "`DistributedSampler`, 10M, one rank of 8",
+        N,
+        7,
+        run,
+        Peer("NumPy", lambda: exhaust(np.random.default_rng(0).permutation(N)[3::8].tolist())),
+        Peer("making the ints", partial(exhaust, range(3, N, 8)), NEAR_THE_FLOOR),
+    )
 
 
 def concat() -> list[Result]:
@@ -130,4 +178,14 @@ def concat() -> list[Result]:
     ]
 
 
-CASES = [randperm, batch_sampler, first_index, peak_memory, ctrl_c, weighted, distributed, concat]
+CASES = [
+    randperm,
+    batch_sampler,
+    huge_batch_sampler,
+    single_indices,
+    distributed,
+    first_index,
+    peak_memory,
+    ctrl_c,
+    concat,
+]

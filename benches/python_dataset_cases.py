@@ -8,9 +8,10 @@ import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import Peer, Result, compare
+from harness import Peer, compare
 from loader_cases import BATCH, loaders
 from PIL import Image
+from results import Result
 from torch.nn.utils.rnn import pad_sequence
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import croupier
 import torch
-from harness import Peer, Result, compare, exhaust
+from harness import Peer, compare, exhaust, is_installed
+from results import Result
 
 N = 10_000_000
 HUGE = 10**12
@@ -26,13 +27,10 @@ def _first_batch(make: Any, state: Any) -> object:
     return next(batches), batches
 
 
-def _limited(work: str, seconds: float, limit: float) -> Result:
-    figure = f"{seconds * 1e6:,.0f} µs"
-    return Result(work, "", figure, "", figure, f"{limit * 1e6:,.0f} µs", seconds <= limit)
-
-
 def resume() -> list[Result]:
-    from torchdata.stateful_dataloader import StatefulDataLoader  # Only this case needs it.
+    if not is_installed("torchdata"):
+        return []
+    from torchdata.stateful_dataloader import StatefulDataLoader
 
     runs = []
     for cls in (croupier.ResumableDataLoader, StatefulDataLoader):
@@ -52,14 +50,14 @@ def resume_lazy() -> list[Result]:
     state = _state_after(make(HUGE // 100), 90)
     run = partial(_first_batch, partial(make, 1, batch_size=BATCH), state)
     seconds = sorted(timeit.repeat(run, number=1, repeat=15))[7]
-    return [_limited("First batch after resuming at 90% of 10^12", seconds, 0.01)]
+    return [Result("First batch after resuming at 90% of 10^12", "s", seconds, limit=0.01)]
 
 
 def state_dict() -> list[Result]:
     sampler = croupier.WeightedRandomSampler(torch.rand(N), N)
     loader = croupier.ResumableDataLoader(torch.arange(N), BATCH, sampler=sampler)
     seconds = sorted(timeit.timeit(loader.state_dict, number=1) for _ in islice(loader, 1001))[500]
-    return [_limited("`state_dict()` at each step, 10M weights", seconds, 1e-4)]
+    return [Result("`state_dict()` at each step, 10M weights", "s", seconds, limit=1e-4)]
 
 
 def sharding() -> list[Result]:

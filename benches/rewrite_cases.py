@@ -8,9 +8,10 @@ import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import Peer, Result, compare, exhaust
+from harness import Peer, compare, exhaust
 from loader_cases import BATCH, loaders, table_columns
 from PIL import Image
+from results import Result
 
 MEAN, STD = 0.1307, 0.3081
 

@@ -9,9 +9,10 @@ import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import CAN_MEASURE_MEMORY, Peer, Result, compare, exhaust, peak_bytes
+from harness import CAN_MEASURE_MEMORY, Peer, compare, exhaust, is_installed, peak_bytes
+from index_cases import NEAR_THE_FLOOR, N
+from results import Against, Result
 
-N = 10_000_000
 HUGE = 10**12
 
 
@@ -49,7 +50,9 @@ def class_balance() -> list[Result]:
 
 
 def class_batches() -> list[Result]:
-    from pytorch_metric_learning.samplers import MPerClassSampler  # Only this case needs it.
+    if not is_installed("pytorch_metric_learning"):
+        return []
+    from pytorch_metric_learning.samplers import MPerClassSampler
 
     labels = _labels(N // 10)
     peer = Peer(
@@ -83,15 +86,17 @@ def _lazy(count: int) -> None:
 
 
 def lazy() -> list[Result]:
-    import grain  # Only this case needs it.
+    count = 200_000
+    peers = [Peer("making the ints", partial(exhaust, range(HUGE - count, HUGE)), NEAR_THE_FLOOR)]
+    if is_installed("grain"):
+        import grain
 
-    count, shuffled = 200_000, grain.MapDataset.range(HUGE).shuffle(seed=1)
-    peer = Peer("grain", lambda: exhaust(map(shuffled.__getitem__, range(count))), 100)
-    rows = compare("`LazyRandomSampler`, 10^12", count, partial(_lazy, count), peer)
+        shuffled = grain.MapDataset.range(HUGE).shuffle(seed=1)
+        peers.append(Peer("grain", lambda: exhaust(map(shuffled.__getitem__, range(count))), 100))
+    rows = compare("`LazyRandomSampler`, 10^12", count, partial(_lazy, count), *peers)
     if CAN_MEASURE_MEMORY:
         peak = peak_bytes(partial(_lazy, N), warm_up=partial(_lazy, 1))
-        work, size = "`LazyRandomSampler`, 10^12, peak memory", f"{peak / 1e6:.2f} MB"
-        rows.append(Result(work, "", size, "", size, "1 MB", peak < 1e6))
+        rows.append(Result("`LazyRandomSampler`, 10^12, peak memory", "B", peak, limit=1e6))
     return rows
 
 
@@ -111,15 +116,13 @@ def growth() -> list[Result]:
         peer = Peer(
             "10 runs of 1M", lambda run=run, small=small: [run(small) for _ in range(10)], 0.5
         )
-        rows += compare(f"{name}, growth of time to 10M", N, partial(run, large), peer)
+        rows += compare(f"{name}, 10M, against its own speed", N, partial(run, large), peer)
         if CAN_MEASURE_MEMORY:
             at_1m, at_10m = (
                 peak_bytes(partial(_made_and_run, run, make, n)) / n for n in (N // 10, N)
             )
-            cells = f"{at_10m:.0f} B", f"{at_1m:.0f} B", f"{at_1m / at_10m:.2f}x", "0.5x"
-            rows.append(
-                Result(f"{name}, peak memory with its input", "1M", *cells, at_1m >= at_10m / 2)
-            )
+            work = f"{name}, 10M, peak memory with its input"
+            rows.append(Result(work, "B", at_10m, [Against("at 1M", at_1m, 0.5)]))
     return rows
 
 
