@@ -12,7 +12,7 @@ use croupier_core::stream::{
     self, AliasDraws, AliasTable, Budget, ClassBatches, IndexStream, Interleave, LazyShuffle,
     Ranges, Shard, TokenBatches, UniformDraws, WeightedOrder,
 };
-use croupier_core::{Bounds, Decks, Interrupt, Weights, stratify};
+use croupier_core::{Bounds, Decks, Interrupt, Threads, Weights, stratify};
 
 const N: usize = 10_000_000;
 const BATCH: usize = 256;
@@ -63,12 +63,12 @@ fn weighted(criterion: &mut Criterion) {
     let check = || Weights::new(&values, &mut never()).unwrap();
     time(criterion, "check weights", N, check);
     let weights = check();
-    let build = || AliasTable::new(weights, &mut never()).unwrap();
+    let build = || AliasTable::new(weights, Threads::ONE, &mut never()).unwrap();
     time(criterion, "alias build", N, build);
     let mut draws = AliasDraws::new(build(), 1 << 62, 2);
     time(criterion, "alias draws", N, || drain(&mut draws, N));
     time(criterion, "weighted order", N, || {
-        drain(&mut WeightedOrder::new(weights, N, 2, &mut never()).unwrap(), N);
+        drain(&mut WeightedOrder::new(weights, N, 2, Threads::ONE, &mut never()).unwrap(), N);
     });
 }
 
@@ -156,7 +156,7 @@ fn gather(criterion: &mut Criterion) {
         time(criterion, &format!("gather {row_bytes}-byte rows from {parts}"), rows, || {
             for batch in indices.chunks_exact(BATCH) {
                 assert!(router.route(&plan, root, batch, &mut Unchanging).unwrap());
-                router.copy(&plan, 0, black_box(&mut out), &mut never()).unwrap();
+                router.copy(&plan, 0, black_box(&mut out), Threads::ONE, &mut never()).unwrap();
             }
         });
     }

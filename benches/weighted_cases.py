@@ -1,5 +1,6 @@
 """Weighted sampling, against torch, NumPy and the other alias tables."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -31,7 +32,8 @@ def _vose(weights: Any) -> Callable[[int], Any]:
 def _scipy(weights: Any) -> Callable[[int], Any]:
     from scipy.stats.sampling import DiscreteAliasUrn
 
-    return DiscreteAliasUrn(weights, random_state=np.random.default_rng(0)).rvs
+    with warnings.catch_warnings(action="ignore"):  # Of rounding, in a table this large.
+        return DiscreteAliasUrn(weights, random_state=np.random.default_rng(0)).rvs
 
 
 def _builders() -> dict[str, Builder]:

@@ -92,7 +92,7 @@ def test_broadcast_and_overlapping_rows():
 
 
 @pytest.mark.usefixtures("no_fallback")
-@pytest.mark.parametrize("row_bytes", [63, 64, 65, 3072, 5_000_001])
+@pytest.mark.parametrize("row_bytes", [63, 64, 65, 3072, 32_768, 5_000_001])
 def test_long_rows_and_long_batches(row_bytes):
     rows = torch.randint(256, (min(700, 50_000_000 // row_bytes), row_bytes), dtype=torch.uint8)
     assert_matches_torch(lambda data: list(data.DataLoader(rows, 601, shuffle=True)))
@@ -169,6 +169,27 @@ def test_batches_own_their_memory():
     assert [float(tensor.sum()) for tensor in [x, *tensors]] == [0, 6] + [0] * 7
     assert [tensor._version for tensor in tensors] == [1] + [0] * 7
     assert all(tensor.data_ptr() % 64 == 0 and tensor._base is None for tensor in tensors)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_large_batches_are_the_same_on_any_number_of_threads(threads):
+    images = torch.randint(256, (300, 3, 200, 200), dtype=torch.uint8)
+    datasets = images, images.transpose(1, 3), list(images.numpy())
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert_matches_torch(
+            lambda data: [list(data.DataLoader(each, 290, shuffle=True)) for each in datasets]
+        )
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_large_batch_is_not_written_over_while_any_view_of_it_lives():
+    rows = torch.arange(40)[:, None].expand(40, 2**16)
+    forms = [lambda x: x[0], torch.Tensor.numpy, torch.Tensor.detach, lambda x: None]
+    kept = [forms[at % 4](batch) for at, batch in enumerate(croupier.DataLoader(rows, 1))]
+    assert all((part == at).all() for at, part in enumerate(kept) if part is not None)
 
 
 def test_the_source_stays_resizable():

@@ -14,11 +14,6 @@ IndexArray = NDArray[np.int64]
 NUMPY_ARRAYS = (np.ndarray, np.memmap)
 
 
-def is_default_device_cpu() -> bool:
-    # `get_default_device` takes three times as long.
-    return torch.empty(0).is_cpu
-
-
 def is_bool(value: object) -> bool:
     """Whether `value` is a bool, or a scalar, array or tensor of them."""
     if isinstance(value, torch.Tensor):

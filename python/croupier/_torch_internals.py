@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
@@ -103,12 +104,17 @@ def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
 
 def intercepts_operations() -> bool:
     """Whether something is active that would see, or change, each sample's operations."""
-    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
-    return (
-        any(type(mode) is not DeviceContext for mode in modes)
-        or torch._C._len_torch_dispatch_stack() > 0
-        or forward_ad._current_level >= 0
-    )
+    for depth in range(torch._C._len_torch_function_stack()):
+        if type(torch._C._get_function_stack_at(depth)) is not DeviceContext:
+            return True
+    return torch._C._len_torch_dispatch_stack() > 0 or forward_ad._current_level >= 0
+
+
+def is_default_device_cpu() -> bool:
+    # `set_default_device` works through a mode. `get_default_device` takes twenty times as long.
+    if torch._C._len_torch_function_stack() > 0:
+        return torch.empty(0).is_cpu
+    return torch._C._get_default_device() == "cpu"
 
 
 # Workers
@@ -154,7 +160,7 @@ class Channel(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Route:
     """What stands in for parts of torch's loader during a pass."""
 
@@ -167,11 +173,21 @@ class Route:
     hear: Callable[[Remarked], None] = field(kw_only=True)
 
 
+# Fetching these at once takes a tenth as long as fetching each through `__getattr__`.
+_ALWAYS_READ = (
+    *("dataset", "drop_last", "generator", "num_workers", "persistent_workers", "timeout"),
+    *("pin_memory_device", "_auto_collation", "_dataset_kind", "_IterableDataset_len_called"),
+)
+_read_those = attrgetter(*_ALWAYS_READ)
+
+
 class _RoutedView:
     """The loader as torch's iterators see it. The user's loader keeps its own attributes."""
 
     def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
-        vars(self).update(route.options, _loader=loader, _index_sampler=route.indices, **options)
+        own = vars(self)
+        own.update(zip(_ALWAYS_READ, _read_those(loader), strict=True))
+        own.update(route.options, _loader=loader, _index_sampler=route.indices, **options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -320,6 +336,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_workers)
 
 
+def index_sampler_of(loader: DataLoader[Any]) -> Any:
+    """Whichever of the batch sampler and the sampler gives one item for each step."""
+    return loader._index_sampler
+
+
 def batches_used(iterator: Any) -> int:
     """How many batches of indices an iterator of torch's, or of ours, has finished with."""
     if isinstance(iterator, _MultiProcessingDataLoaderIter) and iterator._in_order:
@@ -330,7 +351,7 @@ def batches_used(iterator: Any) -> int:
 class RoutedLoader(DataLoader[T_co]):
     """torch's loader, with torch's iterators running over a `Route`."""
 
-    def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
+    def _croupier_route(self) -> Route:
         raise NotImplementedError
 
     def __iter__(self) -> _BaseDataLoaderIter:
@@ -344,7 +365,7 @@ class RoutedLoader(DataLoader[T_co]):
     def _get_iterator(self) -> _BaseDataLoaderIter:
         if patched_method(self) is not None:
             return super()._get_iterator()
-        route = self._croupier_route(self._index_sampler)
+        route = self._croupier_route()
         if route.channel is not None:
             self.check_worker_number_rationality()
             return _WorkerIterator(self, route, route.channel)
@@ -367,8 +388,10 @@ def patched_method(loader: RoutedLoader[Any]) -> str | None:
     """A method of torch's that was patched or mixed in, so that only torch's iterators will do."""
     if super(RoutedLoader, type(loader))._get_iterator is not _GET_ITERATOR:
         return "_get_iterator"
-    changed = (name for owner, name, own in _REPLACED_METHODS if getattr(owner, name) is not own)
-    return next(changed, None)
+    for owner, name, own in _REPLACED_METHODS:
+        if getattr(owner, name) is not own:
+            return name
+    return None
 
 
 def iterator_override(loader: RoutedLoader[Any]) -> str | None:

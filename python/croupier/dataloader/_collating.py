@@ -10,7 +10,7 @@ from croupier.collate._context import CURRENT, Collation
 from croupier.dataloader._warning import warn_caller
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Collator:
     """The user's `collate_fn`, run so that Croupier's collate functions can see the loader."""
 

@@ -1,8 +1,7 @@
 """What torch's collate makes of the rows of one array."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,8 +27,7 @@ _DLPACK_CODES = {
 _SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     """One tensor of a batch."""
 
     dtype: torch.dtype

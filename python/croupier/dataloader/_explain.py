@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.utils.data as theirs
 
-from croupier._torch_internals import RoutedLoader, iterator_override
+from croupier._torch_internals import RoutedLoader, index_sampler_of, iterator_override
 from croupier.dataloader._indices import describe_indices, is_batch_sampler
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._plan import Plan
@@ -16,8 +16,7 @@ def explain(loader: RoutedLoader[Any], device: torch.device | None) -> str:
     if isinstance(loader.dataset, theirs.IterableDataset):
         lines = ["indices: none, since the dataset is iterable"]
     else:
-        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-        lines = [f"indices: {describe_indices(sampler)}"]
+        lines = [f"indices: {describe_indices(index_sampler_of(loader))}"]
     try:
         plan = plan_of(loader)
         lines += [f"fetch: whole-batch, one gather of {plan.structure}"]

@@ -72,9 +72,9 @@ def describe_indices(sampler: Any) -> str:
 def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
     """Catches a weight for each class, or the labels of a whole dataset given for a split of it."""
     items = unsharded(item_sampler(sampler))
-    name = next((name for cls, name in _ONE_FOR_EACH_SAMPLE if isinstance(items, cls)), None)
-    if name is None:
+    if not isinstance(items, _WITH_ONE_FOR_EACH_SAMPLE):
         return
+    name = next(name for cls, name in _ONE_FOR_EACH_SAMPLE.items() if isinstance(items, cls))
     try:
         given, samples = len(getattr(items, name)), len(dataset)
     except Exception:
@@ -88,9 +88,10 @@ def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
         )
 
 
-_ONE_FOR_EACH_SAMPLE = (
-    (theirs.WeightedRandomSampler, "weights"),
-    (ClassBalancedSampler, "labels"),
-    (ClassBatchSampler, "labels"),
-    (TokenBudgetBatchSampler, "lengths"),
-)
+_ONE_FOR_EACH_SAMPLE = {
+    theirs.WeightedRandomSampler: "weights",
+    ClassBalancedSampler: "labels",
+    ClassBatchSampler: "labels",
+    TokenBudgetBatchSampler: "lengths",
+}
+_WITH_ONE_FOR_EACH_SAMPLE = tuple(_ONE_FOR_EACH_SAMPLE)

@@ -8,7 +8,7 @@ import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
 from croupier._inputs import plain
-from croupier._torch_internals import Route, RoutedLoader
+from croupier._torch_internals import Route, RoutedLoader, index_sampler_of
 from croupier.collate import default_collate
 from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
@@ -116,8 +116,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
 
     def _croupier_starts_late(self) -> bool:
         """Lightning calls `set_epoch` after `iter`, when workers would have their indices."""
-        index_sampler = self.sampler if self.batch_sampler is None else self.batch_sampler
-        return isinstance(distributed_within(index_sampler), ShardedSampler)
+        return isinstance(distributed_within(index_sampler_of(self)), ShardedSampler)
 
     def __begin(self) -> Iterator[Any]:
         device, transform = self.__destination(), self.__option("batch_transform")
@@ -132,12 +131,10 @@ class DataLoader(RoutedLoader[T_co], DropIn):
 
     def _croupier_listener(self) -> Listener | None:
         """Whoever must know what the pass that is about to begin delivers."""
-        return self.__epochs.listener(
-            self.sampler if self.batch_sampler is None else self.batch_sampler
-        )
+        return self.__epochs.listener(index_sampler_of(self))
 
-    def _croupier_indexing(self, index_sampler: Iterable[Any]) -> Indexing:
-        return plain_indexing(index_sampler)
+    def _croupier_indexing(self) -> Indexing:
+        return plain_indexing(index_sampler_of(self))
 
     def __option(self, name: str) -> Any:
         # A subclass that was written for torch's loader may use the name for its own purpose.
@@ -150,11 +147,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
     def __destination(self) -> torch.device | None:
         return None if (device := self.__option("device")) is None else torch.device(device)
 
-    def _croupier_route(self, index_sampler: Iterable[Any]) -> Route:
+    def _croupier_route(self) -> Route:
         return route_for(
-            self,
-            index_sampler,
-            self._croupier_indexing(index_sampler),
-            self.__destination(),
-            self.__warnings_given,
+            self, self._croupier_indexing(), self.__destination(), self.__warnings_given
         )

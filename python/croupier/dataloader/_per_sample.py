@@ -21,7 +21,7 @@ class Seeded(NamedTuple):
     seed: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class PerSampleFetcher:
     dataset: Any
     collate: Collator

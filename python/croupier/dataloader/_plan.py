@@ -1,14 +1,13 @@
 """A gather plan, and building one from its arrays up."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 
-from croupier._core import GatherPlan
+from croupier._core import Gather, GatherPlan
 from croupier._inputs import NUMPY_ARRAYS
 from croupier._torch_internals import from_dlpack_capsule, has_stock_collate_rule
 from croupier.dataloader._columns import Column, numpy_column, tensor_column
@@ -42,10 +41,10 @@ class Node(NamedTuple):
     depth: int = 0
 
 
-@dataclass(frozen=True)
-class Plan:
-    gather: GatherPlan
+class Plan(NamedTuple):
+    gather: Gather
     structure: Structure
+    columns: list[Column]
     # Every array, in the order that `gather` numbers them.
     arrays: list[Any]
     imitates: Imitated
@@ -90,13 +89,12 @@ class PlanBuilder:
         return Node(number, Fields(structures, keys, special, parts), depth)
 
     def _add_arrays(self, items: list[tuple[Any, str]]) -> tuple[int, tuple[Column, ...]]:
-        columns = tuple(self.column(*item) for item in items)
-        self._arrays += [array for array, _ in items]
-        described = [
-            (array, column.is_channels_last, column.device is None)
-            for (array, _), column in zip(items, columns, strict=True)
-        ]
-        return self.gather.add_arrays(described), columns
+        columns, described = [], []
+        for array, path in items:
+            columns.append(column := self.column(array, path))
+            described.append((array, column.is_channels_last, column.device is None))
+            self._arrays.append(array)
+        return self.gather.add_arrays(described), tuple(columns)
 
     def column(self, array: Any, path: str) -> Column:
         is_tensor = type(array) is torch.Tensor
@@ -107,7 +105,7 @@ class PlanBuilder:
                 f"{path} is transposed or broadcast", "pass the sampler as batch_sampler="
             )
         if column.is_channels_last and self._imitates is not Imitated.COLLATE:
-            return replace(column, is_channels_last=False)
+            return column._replace(is_channels_last=False)
         return column
 
     def finish(self, root: Node) -> Plan:
@@ -117,9 +115,10 @@ class PlanBuilder:
                     f"default_collate_fn_map has a custom rule for {sample_type.__name__}",
                     "remove the rule, and do its work in batch_transform=",
                 )
-        columns = [column.gathered_as for column in columns_of(root.structure)]
-        self.gather.finish(root.number, columns, from_dlpack_capsule)
-        return Plan(self.gather, root.structure, self._arrays, self._imitates)
+        columns = columns_of(root.structure)
+        formats = [column.gathered_as for column in columns]
+        gather = self.gather.finish(root.number, formats, from_dlpack_capsule)
+        return Plan(gather, root.structure, columns, self._arrays, self._imitates)
 
 
 def _has_axes_in_order(array: Any) -> bool:

@@ -6,7 +6,7 @@ import torch
 import torch.utils.data as theirs
 
 from croupier._inputs import integer
-from croupier._torch_internals import patched_method
+from croupier._torch_internals import index_sampler_of, patched_method
 from croupier.dataloader._checkpoint import from_state, to_state
 from croupier.dataloader._indices import item_sampler
 from croupier.dataloader._loader import DataLoader
@@ -58,16 +58,17 @@ class ResumableDataLoader(DataLoader[T_co]):
         )
         self.__require_order()
         self.seed = None if seed is None else integer("seed", seed)
-        index_sampler: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
+        items = item_sampler(index_sampler := index_sampler_of(self))
+        is_distributed = is_stock_distributed(items)
         if self.seed is not None:
             key = hash_key("root", self.seed)
-        elif is_stock_distributed(item_sampler(index_sampler)):
+        elif is_distributed:
             # Any rank's state must do for all, whatever their own random states.
-            key = hash_key("ranks", item_sampler(index_sampler).seed)
+            key = hash_key("ranks", items.seed)
         else:
             key = hash_key("root", draw_key(self.generator))
         self.__progress = Progress(key, self.dataset, index_sampler)
-        if sampler is None and not is_stock_distributed(item_sampler(index_sampler)):
+        if sampler is None and not is_distributed:
             # After a whole epoch Lightning restores no loader. It only tells the sampler the epoch.
             vars(self.sampler)["set_epoch"] = self.__progress.set_epoch
 
@@ -103,7 +104,7 @@ class ResumableDataLoader(DataLoader[T_co]):
             raise RuntimeError(f"ResumableDataLoader cannot work while torch's {name} is patched")
         return self.__progress.begin()
 
-    def _croupier_indexing(self, index_sampler: Iterable[Any]) -> Indexing:
+    def _croupier_indexing(self) -> Indexing:
         progress = self.__progress
         # torch's iterator draws its workers' seed, which must leave the user's generators alone.
         generator = torch.Generator(torch.get_default_device()).manual_seed(

@@ -14,6 +14,7 @@ from croupier._torch_internals import (
     DEFAULT_CONVERT,
     Route,
     RoutedLoader,
+    index_sampler_of,
     patched_method,
 )
 from croupier.collate import default_collate
@@ -46,10 +47,12 @@ def check_options(loader: RoutedLoader[Any]) -> None:
         raise Obstacle(
             "sampler= gives batches, which are batched again", "pass it as batch_sampler="
         )
-    defaults = (
-        (DEFAULT_CONVERT,) if loader.batch_sampler is None else (default_collate, DEFAULT_COLLATE)
-    )
-    if not any(loader.collate_fn is default for default in defaults):
+    collate, is_batched = loader.collate_fn, loader.batch_sampler is not None
+    if not (
+        (collate is default_collate or collate is DEFAULT_COLLATE)
+        if is_batched
+        else collate is DEFAULT_CONVERT
+    ):
         raise Obstacle(
             "collate_fn is not the default", "drop it, and do its work in batch_transform="
         )
@@ -74,7 +77,7 @@ def need_for_workers(loader: RoutedLoader[Any], plan: Plan) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Indexing:
     """Where a kind of loader gets its indices."""
 
@@ -90,12 +93,11 @@ def plain_indexing(index_sampler: Iterable[Any]) -> Indexing:
 
 def route_for(
     loader: RoutedLoader[Any],
-    index_sampler: Iterable[Any],
     indexing: Indexing,
     device: torch.device | None,
     warnings_given: set[str],
 ) -> Route:
-    warn_of_mismatched_length(index_sampler, loader.dataset)
+    warn_of_mismatched_length(index_sampler_of(loader), loader.dataset)
     try:
         plan = plan_of(loader)
     except Obstacle:

@@ -11,7 +11,7 @@ from croupier._containers import collated_sequence, mapping_like
 from croupier.dataloader._columns import Column
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Fields:
     """A sample that is a tuple or, with `keys`, a dict. torch collates a tuple into a list."""
 

@@ -108,14 +108,12 @@ def _shuffle_of(sampler: Any) -> tuple[int, int]:
 
 
 def distributed_within(index_sampler: Any) -> Any:
-    found = (
-        each
-        for each in samplers_within(index_sampler)
-        if isinstance(each, theirs.DistributedSampler)
-    )
-    sampler = next(found, None)
-    # A subclass with its own order may well advance by itself.
-    return sampler if isinstance(sampler, ShardedSampler) or is_stock_distributed(sampler) else None
+    for sampler in samplers_within(index_sampler):
+        if isinstance(sampler, theirs.DistributedSampler):
+            # A subclass with its own order may well advance by itself.
+            is_known = isinstance(sampler, ShardedSampler) or is_stock_distributed(sampler)
+            return sampler if is_known else None
+    return None
 
 
 class _EpochListener:

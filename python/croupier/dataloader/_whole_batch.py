@@ -11,7 +11,7 @@ from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
 from croupier.dataloader._plan import Plan
 from croupier.dataloader._planner import plan_for
-from croupier.dataloader._structure import assembler, columns_of
+from croupier.dataloader._structure import assembler
 
 
 class WholeBatchFetcher:
@@ -31,14 +31,13 @@ class WholeBatchFetcher:
 
     def _adopt(self, plan: Plan) -> None:
         self._plan = plan
-        self._columns = columns_of(plan.structure)
         self._assemble = assembler(plan.structure, plan.arrays)
-        self._gather = plan.gather.gather
+        self._gather = plan.gather.columns
 
     def fetch(self, keys: Any, may_plan_again: bool = True) -> Any:
         is_our_array = self._arrays_are_ours and type(keys) is not list
         indices = keys if is_our_array else self._as_indices(keys)
-        if self._is_planned and indices is not None and len(indices) > 0:
+        if self._is_planned and indices is not None:
             try:
                 allocate = self._allocate
                 outputs = None if allocate is None else self._outputs(len(indices), allocate)
@@ -52,7 +51,7 @@ class WholeBatchFetcher:
         return self._per_sample.fetch(keys.tolist() if is_our_array else keys)
 
     def _outputs(self, rows: int, allocate: Allocator) -> list[torch.Tensor | None]:
-        return [column.allocate(rows, allocate) for column in self._columns]
+        return [column.allocate(rows, allocate) for column in self._plan.columns]
 
     def _plan_again(self) -> None:
         try:

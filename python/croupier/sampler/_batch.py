@@ -45,10 +45,10 @@ def batches(batch_sampler: theirs.BatchSampler, *, compact: bool = False) -> Ite
         # `islice` would call `iter()` for each batch, which restarts a sampler that returns self.
         items = map(next, repeat(iter(batch_sampler.sampler)))
 
-        def take(size: int) -> Any:
+        def take(size: int, /) -> Any:
             return list(islice(items, size))
     else:
-        take = indices.next_compact if compact else indices.next_list
+        take = indices.taker(compact=compact)
 
     while len(batch := take(size)) == size > 0:
         yield batch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from croupier._core import PrivateGenerator
-from croupier._inputs import is_default_device_cpu
+from croupier._torch_internals import is_default_device_cpu
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def private_generator(seed: int) -> PrivateGenerator:
 
 def draw_seed() -> int:
     """The seed that torch's `RandomSampler` takes from the global generator."""
-    return int(torch.empty((), dtype=torch.int64).random_())
+    return int(torch.empty((), dtype=torch.int64).random_().item())
 
 
 def draw_key(generator: torch.Generator | PassKey | None) -> int:

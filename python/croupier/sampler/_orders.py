@@ -64,8 +64,7 @@ class IndexOrder(Order):
         return iter(self.share(positions))
 
     def batches(self, positions: range, size: int, *, compact: bool = False) -> Iterator[Any]:
-        indices = self.share(positions)
-        take = indices.next_compact if compact else indices.next_list
+        take = self.share(positions).taker(compact=compact)
         while len(batch := take(size)) > 0:
             yield batch
 

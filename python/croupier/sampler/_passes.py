@@ -1,8 +1,9 @@
 """Passes whose indices come from Rust, and which samplers have them."""
 
 import copy
+from array import array
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -14,20 +15,12 @@ from croupier._stock import stock
 ENDLESS = 2**62
 
 
-@dataclass
-class Demand:
-    """How many indices a pass's batches have asked for so far, the one being filled included."""
-
-    total: int = 0
-
-
 class IndexPass:
     """One pass of a sampler. Nothing is drawn from `streams` before an index of it is needed."""
 
-    def __init__(self, streams: Iterator[_core.Stream], demand: Demand | None = None) -> None:
+    def __init__(self, streams: Iterator[_core.Stream], demand: _core.Demand | None = None) -> None:
         self._streams = streams
-        self._indices = _core.Pass(streams)
-        self._demand = demand or Demand()
+        self._indices = _core.Pass(streams, demand)
 
     def as_stream(self, length: int) -> _core.Stream:
         """The first `length` indices of a pass that has not begun."""
@@ -45,21 +38,22 @@ class IndexPass:
         return twin
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self._blocks())
+        # An array makes each int as it is asked for, in memory that the last one has just left.
+        return chain.from_iterable(map(_int64s, self._blocks()))
 
-    def _blocks(self) -> Iterator[list[int]]:
+    def _blocks(self) -> Iterator[bytes]:
         while block := self._indices.next_block():
             yield block
 
-    def next_list(self, size: int) -> list[Any]:
-        """The next `size` items, or all that are left."""
-        self._demand.total += size
-        return self._indices.next_list(size)
+    def taker(self, *, compact: bool) -> Callable[[int], Any]:
+        """The function that gives the next so many items, or all that are left.
 
-    def next_compact(self, size: int) -> IndexArray | list[Any]:
-        """The same items, as an array if that spares making a Python object for each."""
-        self._demand.total += size
-        return self._indices.next_array(size)
+        They are a list or, if `compact` and that spares making an object for each, an array.
+        """
+        return self._indices.next_array if compact else self._indices.next_list
+
+
+_int64s = partial(array, "q")
 
 
 class KeyedPass(IndexPass):
@@ -71,12 +65,18 @@ class KeyedPass(IndexPass):
 
     def __iter__(self) -> Iterator[Any]:
         sampler = self._sampler
-        return (sampler.indices[position] for position in super().__iter__())
+        for block in self._blocks():
+            _core.prefetch_keys(sampler.indices, block)
+            for position in _int64s(block):
+                yield sampler.indices[position]
 
-    def next_list(self, size: int) -> list[Any]:
+    def taker(self, *, compact: bool) -> Callable[[int], Any]:
+        return self._next_compact if compact else self._next_list
+
+    def _next_list(self, size: int) -> list[Any]:
         return _core.pick(self._sampler.indices, self._indices.next_array(size))
 
-    def next_compact(self, size: int) -> IndexArray | list[Any]:
+    def _next_compact(self, size: int) -> IndexArray | list[Any]:
         keys, positions = self._sampler.indices, self._indices.next_array(size)
         indices = as_index_array(keys[positions]) if is_index_vector(keys) else None
         return _core.pick(keys, positions) if indices is None else indices

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import torch.utils.data as theirs
 
-from croupier._core import PrivateGenerator, Stream
+from croupier._core import Demand, PrivateGenerator, Stream
 from croupier._drop_in import DropIn
 from croupier._inputs import integer, plain, refuse_mask
 from croupier.sampler._generators import PassKey, draw_seed, draws_on_cpu, private_generator
-from croupier.sampler._passes import ENDLESS, Demand, IndexPass, KeyedPass, register
+from croupier.sampler._passes import ENDLESS, IndexPass, KeyedPass, register
 from croupier.sampler._seeding import hash_key
 
 # With replacement, torch takes this many draws from its generator at a time.

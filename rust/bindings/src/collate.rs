@@ -6,7 +6,7 @@
 
 use std::mem::MaybeUninit;
 
-use croupier_core::gather::{Side, spread, stack_rows};
+use croupier_core::gather::{Side, items_in_copy, spread, stack_rows};
 use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,7 +15,9 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyType};
 
 use crate::error::{run, to_python};
 use crate::lists::{bool_at, entry_addresses, float_at, int_at, new_list};
-use crate::source::{as_rows, fresh_bytes};
+use crate::memory::fresh_bytes;
+use crate::source::as_rows;
+use crate::torch;
 
 fn side(pad_left: bool) -> Side {
     if pad_left { Side::Left } else { Side::Right }
@@ -64,7 +66,8 @@ pub fn stack_arrays(mut out: Bound<PyAny>, samples: Vec<Bound<PyAny>>) -> PyResu
     // SAFETY: `samples` holds each array until the copy is done, so NumPy will not move it.
     let Some(rows) = (unsafe { as_rows(&samples, first)? }) else { return Ok(false) };
     let out = fresh_bytes(&mut out)?;
-    run(first.py(), out.len() / 8, |interrupt| stack_rows(&rows, out, interrupt))?;
+    let threads = torch::threads_for(first.py(), items_in_copy(rows.len(), out.len()))?;
+    run(first.py(), out.len() / 8, |interrupt| stack_rows(&rows, out, threads, interrupt))?;
     Ok(true)
 }
 

@@ -1,6 +1,6 @@
 //! `ConcatDataset`'s lookup.
 
-use croupier_core::{Bounds, locate_by_bisection, zeroed_dense};
+use croupier_core::{Bounds, locate_by_bisection, to_overwrite};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList};
@@ -31,8 +31,8 @@ pub fn locate(
 ) -> PyResult<(IndexArray<'_>, IndexArray<'_>)> {
     let (py, indices) = (indices.py(), indices.as_slice()?);
     let (children, positions) = run(py, indices.len(), |interrupt| {
-        let mut children = zeroed_dense::<i64>(indices.len(), "the child numbers", interrupt)?;
-        let mut positions = zeroed_dense::<i64>(indices.len(), "the positions", interrupt)?;
+        let mut children = to_overwrite::<i64>(indices.len(), "the child numbers")?;
+        let mut positions = to_overwrite::<i64>(indices.len(), "the positions")?;
         Bounds::new(&cumulative_sizes)?.locate_all(
             indices,
             bytemuck::cast_slice_mut(&mut children),

@@ -16,15 +16,21 @@ const CPU: [i32; 2] = [1, 0];
 /// `DLDataType`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct DataType {
+struct DataType {
     code: u8,
     bits: u8,
     lanes: u16,
 }
 
-impl DataType {
-    pub fn new(code: u8, bits: u8) -> Self {
-        Self { code, bits, lanes: 1 }
+/// What the tensors of one column are, but for their number of rows.
+pub struct Format {
+    row_shape: Vec<usize>,
+    dtype: DataType,
+}
+
+impl Format {
+    pub fn new(row_shape: Vec<usize>, code: u8, bits: u8) -> Self {
+        Self { row_shape, dtype: DataType { code, bits, lanes: 1 } }
     }
 }
 
@@ -55,9 +61,10 @@ unsafe extern "C" fn delete(managed: *mut Managed) {
 pub fn to_tensor<'py>(
     from_dlpack: &Bound<'py, PyAny>,
     mut buffer: Buffer,
-    mut shape: Vec<usize>,
-    dtype: DataType,
+    rows: usize,
+    format: &Format,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let (mut shape, dtype) = ([&[rows], &format.row_shape[..]].concat(), format.dtype);
     let bytes = buffer.bytes();
     if shape.iter().try_fold(usize::from(dtype.bits / 8), |bytes, &len| bytes.checked_mul(len))
         != Some(bytes.len())

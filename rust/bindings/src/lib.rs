@@ -6,6 +6,7 @@ mod collate;
 mod concat;
 mod dlpack;
 mod error;
+mod gather;
 mod generator;
 mod lists;
 mod live;
@@ -14,6 +15,7 @@ mod pass;
 mod plan;
 mod source;
 mod streams;
+mod tensor_facts;
 mod tensor_header;
 mod torch;
 mod watch;
@@ -30,11 +32,12 @@ mod _core {
         },
         collate::{dict_columns, spread_rows, stack_arrays, stack_scalars, write_numbers},
         concat::{locate, locate_one},
+        gather::{Gather, StalePlanError},
         generator::PrivateGenerator,
-        lists::{index_array, pick},
+        lists::{index_array, pick, prefetch_keys},
         memory::{populate, require_room},
-        pass::Pass,
-        plan::{GatherPlan, StalePlanError},
+        pass::{Demand, Pass},
+        plan::GatherPlan,
         streams::{Stream, check_weights},
     };
 }

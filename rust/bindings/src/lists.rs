@@ -32,7 +32,7 @@ pub fn new_list<'py>(
     // SAFETY: a new list is tracked. Until it is full, `gc.get_objects` must not hand it out.
     unsafe { ffi::PyObject_GC_UnTrack(list.as_ptr().cast()) };
     for slot in 0..len {
-        if slot % ITEMS_PER_SIGNAL_CHECK == 0 {
+        if (slot + 1) % ITEMS_PER_SIGNAL_CHECK == 0 {
             py.check_signals()?;
         }
         let item = items.next().expect("the iterator knows its length")?;
@@ -151,6 +151,14 @@ pub fn index_array<'py>(items: &Bound<'py, PyList>) -> PyResult<Option<Bound<'py
         *index = value;
     }
     Ok(Some(indices.into_pyarray(items.py())))
+}
+
+/// Starts loading the items of `keys` at `positions`, which are int64 bytes, if it is a list.
+#[pyfunction]
+pub fn prefetch_keys(keys: &Bound<PyAny>, positions: &[u8]) {
+    if let Ok(list) = keys.cast_exact::<PyList>() {
+        prefetch_items(list, positions.as_chunks().0.iter().copied().map(i64::from_ne_bytes));
+    }
 }
 
 /// `[keys[i] for i in positions]`.

@@ -1,21 +1,46 @@
 //! Reading a pass, as arrays for the gather or as lists for Python.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use croupier_core::Result;
 use croupier_core::stream::IndexStream;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
-use pyo3::types::{PyIterator, PyList};
+use pyo3::types::{PyBytes, PyIterator, PyList};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::error::{from_python, run, to_python};
+use crate::error::{from_python, run};
 use crate::lists::int_list;
 use crate::streams::Stream;
+
+/// A short batch is copied into NumPy's own memory, which is sooner than wrapping ours.
+const MOST_TO_COPY: usize = 1 << 16;
+
+/// How many indices a pass's batches have asked for so far, the one being filled included.
+#[pyclass(module = "croupier._core", frozen)]
+#[derive(Default)]
+pub struct Demand(AtomicUsize);
+
+#[pymethods]
+impl Demand {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    #[getter]
+    fn total(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
 
 /// One pass of a sampler, over an iterator that makes its streams on demand.
 #[pyclass(module = "croupier._core")]
 pub struct Pass {
     indices: croupier_core::Pass,
     streams: Py<PyIterator>,
+    demand: Option<Py<Demand>>,
 }
 
 pub fn next_stream(streams: &Py<PyIterator>) -> Result<Option<Box<dyn IndexStream>>> {
@@ -28,7 +53,10 @@ pub fn next_stream(streams: &Py<PyIterator>) -> Result<Option<Box<dyn IndexStrea
 
 impl Pass {
     fn next_batch(&mut self, py: Python, size: usize) -> PyResult<&[usize]> {
-        let Self { indices, streams } = self;
+        let Self { indices, streams, demand } = self;
+        if let Some(Demand(total)) = demand.as_ref().map(Py::get) {
+            total.store(total.load(Relaxed).saturating_add(size), Relaxed);
+        }
         run(py, size, |interrupt| indices.next_batch(size, || next_stream(streams), interrupt))
     }
 }
@@ -36,32 +64,36 @@ impl Pass {
 #[pymethods]
 impl Pass {
     #[new]
-    fn new(streams: Py<PyIterator>) -> Self {
-        Self { indices: croupier_core::Pass::default(), streams }
+    #[pyo3(signature = (streams, demand=None, /))]
+    fn new(streams: Py<PyIterator>, demand: Option<Py<Demand>>) -> Self {
+        Self { indices: croupier_core::Pass::default(), streams, demand }
     }
 
+    #[pyo3(signature = (size, /))]
     fn next_array<'py>(
         &mut self,
         py: Python<'py>,
         size: usize,
     ) -> PyResult<Bound<'py, PyArray1<i64>>> {
         let batch = self.next_batch(py, size)?;
-        let mut indices = Vec::new();
-        croupier_core::resize(&mut indices, batch.len()).map_err(to_python)?;
-        indices.copy_from_slice(bytemuck::cast_slice(batch));
+        if batch.len() <= MOST_TO_COPY {
+            return Ok(PyArray1::from_slice(py, bytemuck::cast_slice(batch)));
+        }
+        let len = batch.len();
+        let indices: Vec<i64> = bytemuck::cast_vec(self.indices.take_batch(len));
         Ok(indices.into_pyarray(py))
     }
 
+    #[pyo3(signature = (size, /))]
     fn next_list<'py>(&mut self, py: Python<'py>, size: usize) -> PyResult<Bound<'py, PyList>> {
         int_list(py, self.next_batch(py, size)?)
     }
 
-    fn next_block<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        let Self { indices, streams } = self;
-        int_list(
-            py,
-            run(py, 0, |interrupt| indices.next_block(|| next_stream(streams), interrupt))?,
-        )
+    /// The next indices as int64 bytes, for a reader that takes them one at a time.
+    fn next_block<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let Self { indices, streams, .. } = self;
+        let block = run(py, 0, |interrupt| indices.next_block(|| next_stream(streams), interrupt))?;
+        Ok(PyBytes::new(py, bytemuck::cast_slice(block)))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {

@@ -1,20 +1,18 @@
-//! The memory behind tensors and NumPy arrays. Every raw pointer into one is made here.
+//! The memory of the user's tensors and NumPy arrays. Every raw pointer into it is made here.
 
 #![allow(unsafe_code)]
 
 use std::iter::once;
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
 
 use croupier_core::gather::{Axis, Rows};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::error::to_python;
+use crate::tensor_facts::TensorFacts;
 use crate::tensor_header::TensorHeader;
-use crate::torch;
 
 #[derive(PartialEq, Eq)]
 struct Layout {
@@ -32,39 +30,16 @@ impl Layout {
         }
     }
 
-    fn of_tensor(tensor: &Bound<PyAny>) -> PyResult<Self> {
-        let py = tensor.py();
-        let item_bytes: usize = tensor.getattr(intern!(py, "itemsize"))?.extract()?;
-        let shape: Vec<usize> = tensor.getattr(intern!(py, "shape"))?.extract()?;
-        let strides: Vec<isize> = tensor.call_method0(intern!(py, "stride"))?.extract()?;
-        let in_bytes = |(len, stride): (usize, isize)| Axis {
+    fn of_tensor(facts: &TensorFacts) -> Self {
+        let in_bytes = |(&len, stride): (&usize, &usize)| Axis {
             len,
-            stride: stride.saturating_mul(item_bytes.cast_signed()),
+            stride: stride.cast_signed().saturating_mul(facts.item_bytes.cast_signed()),
         };
-        Ok(Self {
-            address: tensor_address(tensor)?,
-            axes: shape.into_iter().zip(strides).map(in_bytes).collect(),
-            item_bytes,
-        })
-    }
-
-    /// A storage can be shrunk from under its tensors, which torch does not notice.
-    fn check_within_storage(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
-        if self.axes.iter().any(|axis| axis.len == 0) || !is_on_cpu(tensor)? {
-            return Ok(());
+        Self {
+            address: facts.address(),
+            axes: facts.sizes.iter().zip(&facts.strides).map(in_bytes).collect(),
+            item_bytes: facts.item_bytes,
         }
-        let storage = tensor.call_method0("untyped_storage")?;
-        let start: usize = storage.call_method0("data_ptr")?.extract()?;
-        let bytes: usize = storage.call_method0("nbytes")?.extract()?;
-        let reaches =
-            self.axes.iter().map(|axis| (axis.len - 1).saturating_mul(axis.stride.unsigned_abs()));
-        let end = reaches.fold(self.address + self.item_bytes, usize::saturating_add);
-        if start == 0 || end > start + bytes {
-            return Err(PyValueError::new_err(
-                "a tensor of the dataset is larger than its storage, which was freed or shrunk",
-            ));
-        }
-        Ok(())
     }
 }
 
@@ -75,20 +50,6 @@ fn ndarray_address(array: &Bound<PyUntypedArray>) -> usize {
 
 fn ndarray_axes<'a>(array: &'a Bound<PyUntypedArray>) -> impl Iterator<Item = Axis> + 'a {
     array.shape().iter().zip(array.strides()).map(|(&len, &stride)| Axis { len, stride })
-}
-
-fn tensor_address(tensor: &Bound<PyAny>) -> PyResult<usize> {
-    if !torch::is_plain_tensor(tensor)? {
-        return Err(PyTypeError::new_err(format!(
-            "expected a plain tensor, not {}",
-            tensor.get_type()
-        )));
-    }
-    tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()
-}
-
-fn is_on_cpu(tensor: &Bound<PyAny>) -> PyResult<bool> {
-    tensor.getattr(intern!(tensor.py(), "is_cpu"))?.is_truthy()
 }
 
 /// Each sample as the only row of an array, if all have the type, dtype and shape of `model`.
@@ -131,9 +92,11 @@ pub unsafe fn as_rows(
 
 /// A tensor or NumPy array that rows are read from, and how it lay in memory when first seen.
 ///
-/// Owning it does not pin its memory: `resize_`, `set_` and `share_memory_` all move a tensor's.
+/// Owning it does not pin its memory: `resize_` and `share_memory_` move a tensor's.
 pub struct Source {
     owner: Py<PyAny>,
+    /// A tensor's storage, kept so that another thread can `set_` the tensor during a read.
+    storage: Option<Py<PyAny>>,
     dtype: Py<PyAny>,
     layout: Layout,
     header: Option<TensorHeader>,
@@ -142,23 +105,22 @@ pub struct Source {
 
 impl Source {
     pub fn new(owner: &Bound<PyAny>) -> PyResult<Self> {
-        let (layout, header) = if let Ok(array) = owner.cast() {
-            (Layout::of_ndarray(array), None)
+        let (layout, header, is_on_cpu, storage) = if let Ok(array) = owner.cast() {
+            (Layout::of_ndarray(array), None, true, None)
         } else {
-            let layout = Layout::of_tensor(owner)?;
-            layout.check_within_storage(owner)?;
-            (layout, TensorHeader::find(owner)?)
+            let facts = TensorFacts::of(owner)?;
+            let (layout, header) = (Layout::of_tensor(&facts), TensorHeader::find(&facts)?);
+            (layout, header, facts.is_on_cpu, Some(facts.storage.unbind()))
         };
-        let is_on_cpu = owner.is_instance_of::<PyUntypedArray>() || is_on_cpu(owner)?;
         let dtype = owner.getattr(intern!(owner.py(), "dtype"))?.unbind();
-        Ok(Self { owner: owner.clone().unbind(), dtype, layout, header, is_on_cpu })
+        Ok(Self { owner: owner.clone().unbind(), storage, dtype, layout, header, is_on_cpu })
     }
 
     /// The rows. With `channels_last`, the second axis of each is read as its last.
     ///
     /// # Safety
     /// They may be read only while this source lives, and just after [`Self::is_unchanged`].
-    /// As for any of torch's own operations, no other thread may move the memory during the read.
+    /// As for any of torch's own operations, no other thread may free the memory during the read.
     pub unsafe fn rows(&self, channels_last: bool) -> PyResult<Rows> {
         if !self.is_on_cpu {
             return Err(PyTypeError::new_err("expected a tensor on the CPU"));
@@ -191,14 +153,13 @@ impl Source {
                 && ndarray_axes(array).eq(self.layout.axes.iter().copied())
                 && array.dtype().is(&self.dtype)
         } else {
-            Layout::of_tensor(owner).is_ok_and(|layout| {
-                layout == self.layout && layout.check_within_storage(owner).is_ok()
-            }) && owner.getattr(intern!(py, "dtype")).is_ok_and(|dtype| dtype.is(&self.dtype))
+            TensorFacts::of(owner).is_ok_and(|facts| Layout::of_tensor(&facts) == self.layout)
+                && owner.getattr(intern!(py, "dtype")).is_ok_and(|dtype| dtype.is(&self.dtype))
         }
     }
 
     pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(&self.owner)
+        visit.call(&self.owner).and_then(|()| visit.call(&self.storage))
     }
 }
 
@@ -229,33 +190,4 @@ impl IndexSource {
     pub fn is_signed(&self) -> bool {
         self.is_signed
     }
-}
-
-/// The bytes of a contiguous CPU tensor that was made for this call, and that only we can reach.
-pub fn fresh_bytes<'a>(tensor: &'a mut Bound<PyAny>) -> PyResult<&'a mut [MaybeUninit<u8>]> {
-    let py = tensor.py();
-    let address = tensor_address(tensor)?;
-    let len: usize = tensor.getattr(intern!(py, "nbytes"))?.extract()?;
-    let is_dense =
-        is_on_cpu(tensor)? && tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?;
-    let start = if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(address as *mut _) };
-    let start = start
-        .filter(|_| is_dense)
-        .ok_or_else(|| PyValueError::new_err("expected a contiguous CPU tensor"))?;
-    // SAFETY: such a tensor has `nbytes` at its address, and keeps them while we borrow it.
-    Ok(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), len) })
-}
-
-/// Lets `edit` change the bytes of a `torch.Generator`'s state.
-pub fn edit_generator_state<R>(
-    generator: &Bound<PyAny>,
-    edit: impl FnOnce(&mut [u8]) -> R,
-) -> PyResult<R> {
-    let py = generator.py();
-    let mut state = generator.call_method0(intern!(py, "get_state"))?;
-    let bytes = fresh_bytes(&mut state)?;
-    // SAFETY: torch has written them all.
-    let result = edit(unsafe { &mut *(std::ptr::from_mut(bytes) as *mut [u8]) });
-    generator.call_method1(intern!(py, "set_state"), (state,))?;
-    Ok(result)
 }

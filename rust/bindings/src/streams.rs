@@ -6,7 +6,7 @@ use croupier_core::stream::{
     self, AliasDraws, AliasTable, Chain, IndexStream, LazyShuffle, Sequential, Shard, UniformDraws,
     WeightedOrder,
 };
-use croupier_core::{Weights, zeroed_dense};
+use croupier_core::{Weights, to_overwrite};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -15,6 +15,7 @@ use pyo3::types::PyIterator;
 use crate::error::run;
 use crate::generator::Generator;
 use crate::pass::next_stream;
+use crate::torch;
 
 /// An index stream. It is used once: whatever reads it takes it over.
 #[pyclass(module = "croupier._core")]
@@ -64,12 +65,13 @@ impl Stream {
         key: u64,
     ) -> PyResult<Self> {
         let values = weights.as_slice()?;
+        let threads = torch::threads_for(weights.py(), values.len())?;
         run(weights.py(), values.len(), |interrupt| {
             let weights = Weights::new(values, interrupt)?;
             Ok(if replacement {
-                Self::of(AliasDraws::new(AliasTable::new(weights, interrupt)?, count, key))
+                Self::of(AliasDraws::new(AliasTable::new(weights, threads, interrupt)?, count, key))
             } else {
-                Self::of(WeightedOrder::new(weights, count, key, interrupt)?)
+                Self::of(WeightedOrder::new(weights, count, key, threads, interrupt)?)
             })
         })
     }
@@ -94,7 +96,7 @@ impl Stream {
     fn drain<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
         let mut stream = self.take()?;
         let indices = run(py, stream.remaining(), move |interrupt| {
-            let mut indices = zeroed_dense::<i64>(stream.remaining(), "the indices", interrupt)?;
+            let mut indices = to_overwrite::<i64>(stream.remaining(), "the indices")?;
             stream.fill(bytemuck::cast_slice_mut(&mut indices), interrupt)?;
             Ok(indices)
         })?;

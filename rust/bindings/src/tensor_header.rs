@@ -8,8 +8,11 @@
 
 #![allow(unsafe_code)]
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+
+use crate::tensor_facts::TensorFacts;
 
 /// torch keeps this many sizes and strides inside the tensor, and any more elsewhere.
 const INLINE_AXES: usize = 5;
@@ -19,10 +22,10 @@ const INLINE_AXES: usize = 5;
 #[repr(C)]
 struct Geometry {
     ndim: usize,
-    sizes: [i64; INLINE_AXES],
-    strides: [i64; INLINE_AXES],
-    storage_offset: i64,
-    numel: i64,
+    sizes: [usize; INLINE_AXES],
+    strides: [usize; INLINE_AXES],
+    storage_offset: usize,
+    numel: usize,
     dtype: u16,
 }
 
@@ -64,11 +67,11 @@ pub struct TensorHeader {
 
 impl TensorHeader {
     /// Finds the fields of a plain `torch.Tensor`.
-    pub fn find(tensor: &Bound<PyAny>) -> PyResult<Option<Self>> {
+    pub fn find(facts: &TensorFacts) -> PyResult<Option<Self>> {
         static SEES_DTYPE: PyOnceLock<bool> = PyOnceLock::new();
-        let py = tensor.py();
+        let py = facts.tensor.py();
         if *SEES_DTYPE.get_or_try_init(py, || Self::sees_dtype(py))? {
-            Self::search(tensor)
+            Self::search(facts)
         } else {
             Ok(None)
         }
@@ -78,30 +81,25 @@ impl TensorHeader {
     fn sees_dtype(py: Python) -> PyResult<bool> {
         let torch = py.import("torch")?;
         let probe = torch.getattr("FloatTensor")?.call1((1,))?;
-        let Some(header) = Self::search(&probe)? else { return Ok(false) };
+        let Some(header) = Self::search(&TensorFacts::of(&probe)?)? else { return Ok(false) };
         probe.setattr("data", probe.call_method1("view", (torch.getattr("int32")?,))?)?;
         // SAFETY: we hold the probe and the GIL.
         Ok(!unsafe { header.is_unchanged() })
     }
 
-    fn search(tensor: &Bound<PyAny>) -> PyResult<Option<Self>> {
-        let storage = tensor.call_method0("untyped_storage")?;
-        let data: usize = storage.call_method0("data_ptr")?.extract()?;
-        let bytes: usize = storage.call_method0("nbytes")?.extract()?;
-        let sizes: Vec<i64> = tensor.getattr("shape")?.extract()?;
+    fn search(facts: &TensorFacts) -> PyResult<Option<Self>> {
+        let TensorFacts { tensor, storage, sizes, strides, .. } = facts;
         if sizes.len() > INLINE_AXES {
             return Ok(None);
         }
-        let strides: Vec<i64> = tensor.call_method0("stride")?.extract()?;
-        let storage_offset: i64 = tensor.call_method0("storage_offset")?.extract()?;
-        let storage_impl: usize = storage.getattr("_cdata")?.extract()?;
-        let tensor_impl: usize = tensor.getattr("_cdata")?.extract()?;
+        let storage_impl: usize = storage.getattr(intern!(tensor.py(), "_cdata"))?.extract()?;
+        let tensor_impl: usize = tensor.getattr(intern!(tensor.py(), "_cdata"))?.extract()?;
         let is_this_tensors = |geometry: &Geometry| {
             geometry.ndim == sizes.len()
-                && geometry.sizes.starts_with(&sizes)
-                && geometry.strides.starts_with(&strides)
-                && geometry.storage_offset == storage_offset
-                && geometry.numel == sizes.iter().product::<i64>()
+                && geometry.sizes.starts_with(sizes)
+                && geometry.strides.starts_with(strides)
+                && geometry.storage_offset == facts.storage_offset
+                && geometry.numel == sizes.iter().product::<usize>()
         };
         let search = || {
             // SAFETY: `tensor` and `storage` keep the three objects alive. A Python tensor has more
@@ -111,8 +109,8 @@ impl TensorHeader {
                 let chain = [
                     Field::find(tensor.as_ptr() as usize, 2..4, tensor_impl)?,
                     Field::find(tensor_impl, 1..4, storage_impl)?,
-                    Field::find(storage_impl, 1..4, data)?,
-                    Field::find(storage_impl, 6..8, bytes)?,
+                    Field::find(storage_impl, 1..4, facts.storage_address)?,
+                    Field::find(storage_impl, 6..8, facts.storage_bytes)?,
                 ];
                 (6..9)
                     .map(|word| tensor_impl + 8 * word)

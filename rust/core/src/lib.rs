@@ -8,6 +8,7 @@
 compile_error!("Croupier needs a 64-bit target: a usize must hold any of torch's indices");
 
 mod bounds;
+mod buffer;
 pub mod cpu;
 mod decks;
 mod error;
@@ -18,13 +19,16 @@ mod pass;
 pub mod random;
 mod stratify;
 pub mod stream;
+mod threads;
 mod weights;
 
 pub use bounds::{Bounds, Place, locate_by_bisection, wrap_index};
+pub use buffer::{Buffer, Buffers};
 pub use decks::Decks;
 pub use error::{Error, Result};
 pub use interrupt::Interrupt;
-pub use memory::{Buffer, populate, require_room, resize, zeroed_dense};
+pub use memory::{populate, require_room, resize, to_overwrite};
 pub use pass::Pass;
 pub use stratify::stratify;
+pub use threads::Threads;
 pub use weights::Weights;

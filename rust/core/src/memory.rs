@@ -17,26 +17,42 @@ pub(crate) fn zeroed<T: Pod>(len: usize, purpose: &'static str) -> Result<Vec<T>
 }
 
 /// Zeroed memory that will all be used. Huge pages halve the cost of random access to it.
-pub fn zeroed_dense<T: Pod>(
+pub(crate) fn zeroed_dense<T: Pod>(
     len: usize,
     purpose: &'static str,
     interrupt: &mut Interrupt,
 ) -> Result<Vec<T>> {
-    check_room::<T>(len, purpose)?;
-    let mut items = zeroed::<T>(len, purpose)?;
-    let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut items);
-    let unaligned = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-    let aligned = &mut bytes[unaligned..];
-    let whole_pages = aligned.len() - aligned.len() % HUGE_PAGE;
-    if whole_pages > 0 {
-        system::ask_for_huge_pages(&mut aligned[..whole_pages]);
-    }
+    let mut items = to_overwrite::<T>(len, purpose)?;
     // A first read would map the shared zero page, which some kernels split on the next write.
-    for page in aligned.chunks_exact_mut(HUGE_PAGE) {
+    for page in whole_huge_pages::<u8>(bytemuck::cast_slice_mut(&mut items)).chunks_mut(HUGE_PAGE) {
         page[0] = std::hint::black_box(0);
         interrupt.after(HUGE_PAGE / 64)?;
     }
     Ok(items)
+}
+
+/// The same, for a caller that writes all of it before it reads any, and so needs no page yet.
+pub fn to_overwrite<T: Pod>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
+    check_room::<T>(len, purpose)?;
+    let mut items = zeroed::<T>(len, purpose)?;
+    system::ask_for_huge_pages(whole_huge_pages::<u8>(bytemuck::cast_slice_mut(&mut items)));
+    Ok(items)
+}
+
+/// Room for `len` bytes, of which none is written.
+pub(crate) fn uninitialised(len: usize) -> Result<Vec<u8>> {
+    check_room::<u8>(len, "a batch")?;
+    let mut storage = Vec::new();
+    storage.try_reserve_exact(len).map_err(|_| out_of_memory::<u8>(len, "a batch"))?;
+    system::ask_for_huge_pages(whole_huge_pages(storage.spare_capacity_mut()));
+    Ok(storage)
+}
+
+fn whole_huge_pages<T>(items: &mut [T]) -> &mut [T] {
+    let per_page = HUGE_PAGE / size_of::<T>();
+    let unaligned = items.as_ptr().align_offset(HUGE_PAGE).min(items.len());
+    let whole_pages = (items.len() - unaligned) / per_page * per_page;
+    &mut items[unaligned..][..whole_pages]
 }
 
 /// `Vec::resize`, for a buffer that grows with a batch.
@@ -45,38 +61,10 @@ pub fn resize<T: Clone + Default>(items: &mut Vec<T>, len: usize) -> Result<()> 
     if len > items.capacity() {
         check_room::<T>(len, "a batch")?;
         items.try_reserve(len - items.len()).map_err(|_| out_of_memory::<T>(len, "a batch"))?;
+        system::ask_for_huge_pages(whole_huge_pages(items.spare_capacity_mut()));
     }
     items.resize(len, T::default());
     Ok(())
-}
-
-/// Room for a tensor's bytes. It is aligned as torch's is, since BLAS can round by alignment.
-#[derive(Debug)]
-pub struct Buffer {
-    storage: Vec<u8>,
-    len: usize,
-}
-
-impl Buffer {
-    const ALIGNMENT: usize = 64;
-
-    /// Room for `len` bytes.
-    pub fn new(len: usize) -> Result<Self> {
-        check_room::<u8>(len, "a batch")?;
-        // Aligning by hand is faster than `posix_memalign`.
-        let mut storage = Vec::new();
-        storage
-            .try_reserve_exact(len.saturating_add(Self::ALIGNMENT))
-            .map_err(|_| out_of_memory::<u8>(len, "a batch"))?;
-        Ok(Self { storage, len })
-    }
-
-    /// The bytes. They stay where they are when the buffer is moved.
-    pub fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
-        let room = self.storage.spare_capacity_mut();
-        let start = room.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
-        &mut room[start..][..self.len]
-    }
 }
 
 /// Makes fresh pages resident in one call, where writing to them would fault on each.
@@ -110,10 +98,15 @@ mod system {
     use std::mem::MaybeUninit;
 
     #[allow(unsafe_code)]
-    pub fn ask_for_huge_pages(pages: &mut [u8]) {
+    pub fn ask_for_huge_pages<T>(pages: &mut [T]) {
+        if pages.is_empty() {
+            return;
+        }
         // SAFETY: the range is ours, and this advice leaves its contents alone. A refusal costs
         // only speed.
-        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
+        unsafe {
+            libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE)
+        };
     }
 
     #[allow(unsafe_code)]
@@ -138,7 +131,7 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    pub fn ask_for_huge_pages(_pages: &mut [u8]) {}
+    pub fn ask_for_huge_pages<T>(_pages: &mut [T]) {}
 
     pub fn populate(_pages: &mut [std::mem::MaybeUninit<u8>]) {}
 

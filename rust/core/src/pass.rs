@@ -36,6 +36,12 @@ impl Pass {
         Ok(&self.batch[..len])
     }
 
+    /// The first `len` indices of the last batch, without copying them.
+    pub fn take_batch(&mut self, len: usize) -> Vec<usize> {
+        self.batch.truncate(len);
+        std::mem::take(&mut self.batch)
+    }
+
     /// The next indices, for a reader that takes them one at a time: a block from a single stream.
     pub fn next_block(
         &mut self,

@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 
 use croupier_core::gather::{Axis, GatherPlan, Host, NodeId, Request, Router, Rows};
-use croupier_core::{Bounds, Interrupt, Place, locate_by_bisection};
+use croupier_core::{Bounds, Interrupt, Place, Threads, locate_by_bisection};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -34,7 +34,7 @@ fn gather(plan: &GatherPlan, root: NodeId, indices: &[i64], stale: NodeId) -> Op
     router.route(plan, root, indices, &mut AllBut(stale)).unwrap().then(|| {
         let copy = |(column, row_bytes): (usize, &usize)| {
             let mut out = vec![MaybeUninit::new(0); row_bytes * indices.len()];
-            router.copy(plan, column, &mut out, &mut Interrupt::never()).unwrap();
+            router.copy(plan, column, &mut out, Threads::ONE, &mut Interrupt::never()).unwrap();
             // SAFETY: every byte was initialised above.
             out.into_iter().map(|byte| unsafe { byte.assume_init() }).collect()
         };

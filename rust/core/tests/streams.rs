@@ -7,7 +7,7 @@ use croupier_core::stream::{
     self, AliasDraws, AliasTable, Budget, Chain, ClassBatches, IndexStream, Interleave,
     LazyShuffle, Ranges, Sequential, Shard, TokenBatches, UniformDraws, WeightedOrder,
 };
-use croupier_core::{Decks, Error, Interrupt, Pass, Weights};
+use croupier_core::{Decks, Error, Interrupt, Pass, Threads, Weights};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -54,8 +54,14 @@ fn every_stream(n: usize, seed: u32) -> Vec<Box<dyn IndexStream>> {
         shard(shuffle(n, n, seed), 1, 3, n + 7),
         Box::new(UniformDraws::new(n, n, &mut SeededSource::new(seed), never).unwrap()),
         Box::new(UniformDraws::new(n << 30, n, &mut SeededSource::new(seed), never).unwrap()),
-        Box::new(AliasDraws::new(AliasTable::new(weights, never).unwrap(), n, seed.into())),
-        Box::new(WeightedOrder::new(weights, n.div_ceil(2), seed.into(), never).unwrap()),
+        Box::new(AliasDraws::new(
+            AliasTable::new(weights, Threads::ONE, never).unwrap(),
+            n,
+            seed.into(),
+        )),
+        Box::new(
+            WeightedOrder::new(weights, n.div_ceil(2), seed.into(), Threads::ONE, never).unwrap(),
+        ),
     ]
 }
 

@@ -5,16 +5,26 @@ use std::collections::HashMap;
 
 use croupier_core::random::KeyedWords;
 use croupier_core::stream::{AliasDraws, AliasTable, IndexStream, WeightedOrder};
-use croupier_core::{Interrupt, Weights};
+use croupier_core::{Interrupt, Threads, Weights};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 fn draw(values: &[f64], count: usize, replacement: bool, key: u64) -> Vec<usize> {
+    draw_on(Threads::ONE, values, count, replacement, key)
+}
+
+fn draw_on(
+    threads: Threads,
+    values: &[f64],
+    count: usize,
+    replacement: bool,
+    key: u64,
+) -> Vec<usize> {
     let never = &mut Interrupt::never();
     let (weights, mut indices) = (Weights::new(values, never).unwrap(), vec![0; count]);
     let mut stream: Box<dyn IndexStream> = if replacement {
-        Box::new(AliasDraws::new(AliasTable::new(weights, never).unwrap(), count, key))
+        Box::new(AliasDraws::new(AliasTable::new(weights, threads, never).unwrap(), count, key))
     } else {
-        Box::new(WeightedOrder::new(weights, count, key, never).unwrap())
+        Box::new(WeightedOrder::new(weights, count, key, threads, never).unwrap())
     };
     stream.fill(&mut indices, never).unwrap();
     indices
@@ -73,6 +83,19 @@ fn a_long_order_is_the_plain_sort_of_its_arrival_times() {
         for count in [1, 1000, expected.len()] {
             assert_eq!(draw(&weights, count, false, 3), expected[..count]);
         }
+    }
+}
+
+#[test]
+fn the_number_of_threads_changes_no_draw() {
+    let weights: Vec<_> =
+        (0..2_500_000).map(|item| KeyedWords::new(7).open_unit_at(item)).collect();
+    for replacement in [true, false] {
+        let on = |threads: usize| {
+            draw_on(Threads(threads.try_into().unwrap()), &weights, 1_500_000, replacement, 3)
+        };
+        let alone = on(1);
+        assert!(on(2) == alone && on(7) == alone);
     }
 }
 

@@ -3,13 +3,15 @@
 //! A [`GatherPlan`] routes each index of a batch to a row of an array. It consults the caller's
 //! objects, so it runs under the GIL. Copying the rows then needs nothing but memory.
 
+mod copy;
 mod groups;
 mod padding;
 mod plan;
 mod router;
 mod rows;
 
+pub use copy::{Pick, items_in_copy, stack_rows};
 pub use padding::{Side, spread};
 pub use plan::{GatherPlan, NodeId};
 pub use router::{Host, Request, Router};
-pub use rows::{Axis, Pick, Rows, stack_rows};
+pub use rows::{Axis, Rows};

@@ -1,10 +1,10 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::copy::{Pick, copy_rows};
 use super::groups::Groups;
 use super::plan::{Concat, GatherPlan, Kind, NodeId};
-use super::rows::{Pick, copy_rows};
-use crate::{Error, Interrupt, Result, resize, wrap_index};
+use crate::{Error, Interrupt, Result, Threads, resize, wrap_index};
 
 /// One sample of a batch, on its way down the tree.
 #[derive(Debug, Clone, Copy, Default)]
@@ -80,11 +80,12 @@ impl Router {
         plan: &GatherPlan,
         column: usize,
         out: &mut [MaybeUninit<u8>],
+        threads: Threads,
         interrupt: &mut Interrupt,
     ) -> Result<()> {
         match self.columns.get(column) {
             Some(&row_bytes) if row_bytes.checked_mul(self.batch_len) == Some(out.len()) => {
-                copy_rows(&plan.arrays, self.picks(column), row_bytes, out, interrupt)
+                copy_rows(&plan.arrays, self.picks(column), row_bytes, out, threads, interrupt)
             }
             _ => Err(Error::Malformed("an output is not the size of its column")),
         }

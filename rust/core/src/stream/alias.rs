@@ -1,8 +1,8 @@
-use super::{BLOCK, IndexStream, PREFETCH_AHEAD};
+use super::{BLOCK, IndexStream, PART, PREFETCH_AHEAD};
 use crate::cpu::{prefetch, vectorised};
-use crate::memory::zeroed_dense;
+use crate::memory::to_overwrite;
 use crate::random::KeyedWords;
-use crate::{Interrupt, Result, Weights};
+use crate::{Interrupt, Result, Threads, Weights};
 
 /// The mass of one cell. Masses are integers, so that pairing them adds no rounding.
 const FULL: u64 = 1 << 32;
@@ -20,11 +20,11 @@ pub struct AliasTable {
 
 impl AliasTable {
     /// The table that draws each item in proportion to its weight.
-    pub fn new(weights: Weights, interrupt: &mut Interrupt) -> Result<Self> {
+    pub fn new(weights: Weights, threads: Threads, interrupt: &mut Interrupt) -> Result<Self> {
         weights.drawable()?;
-        let mut cells = zeroed_dense(weights.values().len(), PURPOSE, interrupt)?;
-        write_masses(weights, &mut cells, interrupt)?;
-        let mut items = zeroed_dense(cells.len(), PURPOSE, interrupt)?;
+        let mut cells = to_overwrite(weights.values().len(), PURPOSE)?;
+        write_masses(weights, &mut cells, threads, interrupt)?;
+        let mut items = to_overwrite(cells.len(), PURPOSE)?;
         let (light_count, heaviest) = split_by_mass(&cells, &mut items, interrupt)?;
         let (light, heavy) = items.split_at(light_count);
         pair_up(&mut cells, light, heavy, heaviest, interrupt)?;
@@ -50,22 +50,30 @@ impl AliasTable {
 /// Scales the weights so that their mean is [`FULL`].
 #[expect(clippy::cast_precision_loss, reason = "both values are at most 2^32")]
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "masses round down")]
-fn write_masses(weights: Weights, masses: &mut [u64], interrupt: &mut Interrupt) -> Result<()> {
+fn write_masses(
+    weights: Weights,
+    masses: &mut [u64],
+    threads: Threads,
+    interrupt: &mut Interrupt,
+) -> Result<()> {
     // Dividing by the largest first keeps the sum finite, whatever the weights' own scale.
-    let largest = weights.largest();
-    let mut total = 0.0;
-    for block in weights.values().chunks(BLOCK) {
-        total += sum_of_ratios(block, largest);
-        interrupt.after(block.len())?;
-    }
-    let scale = masses.len() as f64 * FULL as f64 / total;
-    for (masses, block) in masses.chunks_mut(BLOCK).zip(weights.values().chunks(BLOCK)) {
-        for (mass, weight) in masses.iter_mut().zip(block) {
+    let (values, largest) = (weights.values(), weights.largest());
+    let mut sums = to_overwrite::<f64>(values.len().div_ceil(BLOCK), PURPOSE)?;
+    let parts = sums.chunks_mut(PART / BLOCK).zip(values.chunks(PART));
+    threads.for_each(parts, values.len() / 4, interrupt, |(sums, values)| {
+        for (sum, block) in sums.iter_mut().zip(values.chunks(BLOCK)) {
+            *sum = sum_of_ratios(block, largest);
+        }
+        Ok(())
+    })?;
+    let scale = masses.len() as f64 * FULL as f64 / sums.iter().sum::<f64>();
+    let parts = masses.chunks_mut(PART).zip(values.chunks(PART));
+    threads.for_each(parts, values.len(), interrupt, |(masses, values)| {
+        for (mass, weight) in masses.iter_mut().zip(values) {
             *mass = (weight / largest * scale) as u64;
         }
-        interrupt.after(block.len())?;
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Sums in a fixed number of lanes, so that every processor rounds alike.
@@ -222,7 +230,7 @@ mod tests {
             let largest = values.iter().copied().fold(0.0, f64::max);
             prop_assume!(largest > 0.0);
             let interrupt = &mut Interrupt::never();
-            let table = AliasTable::new(Weights::new(&values, interrupt)?, interrupt)?;
+            let table = AliasTable::new(Weights::new(&values, interrupt)?, Threads::ONE, interrupt)?;
 
             let mut masses = vec![0; values.len()];
             for (item, cell) in table.cells.iter().enumerate() {

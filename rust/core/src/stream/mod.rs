@@ -36,8 +36,11 @@ use crate::{Error, Interrupt, Result};
 /// Items that a kernel handles at a time: few enough to stay in the first-level cache.
 pub(crate) const BLOCK: usize = 1024;
 
+/// Items that a thread takes at a time: at 8 bytes each, two huge pages.
+const PART: usize = 1 << 19;
+
 /// How many items ahead a kernel prefetches its random accesses.
-pub(crate) const PREFETCH_AHEAD: usize = 48;
+pub(crate) const PREFETCH_AHEAD: usize = 128;
 
 /// From this length up, torch shuffles with another algorithm.
 const INSIDE_OUT_FROM: usize = u32::MAX as usize / 20;

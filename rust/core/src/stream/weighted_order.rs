@@ -1,19 +1,20 @@
 use super::arrivals::{Arrival, Buckets, ITEMS_PER_BUCKET, NEVER, Sorter};
-use super::{BLOCK, IndexStream};
-use crate::memory::zeroed_dense;
+use super::{BLOCK, IndexStream, PART};
+use crate::memory::to_overwrite;
 use crate::random::KeyedWords;
-use crate::{Error, Interrupt, Result, Weights};
+use crate::{Error, Interrupt, Result, Threads, Weights};
 
 const PURPOSE: &str = "a weighted order";
 const MANTISSA_BITS: u32 = 52;
 
 /// Buckets enough to sort each inside the cache, and few enough to fill them all through it.
 const MOST_BUCKETS: usize = 1 << 14;
+const BUCKETS_AT_ONCE: usize = 4;
 
 /// Weighted draws without replacement, as a race: each item arrives after an exponential time at
 /// the rate of its weight (Efraimidis and Spirakis), and items are drawn in order of arrival.
 ///
-/// Arrivals are spread over buckets by time, and a bucket is sorted only when it is reached. It
+/// Arrivals are spread over buckets by time, and a bucket is sorted only when it is near. It
 /// keeps about 12 bytes a draw, and needs 8 more for each weight while it is built.
 #[derive(Debug)]
 pub struct WeightedOrder {
@@ -22,7 +23,7 @@ pub struct WeightedOrder {
     sorted_end: usize,
     position: usize,
     count: usize,
-    sorter: Sorter,
+    threads: Threads,
 }
 
 impl WeightedOrder {
@@ -31,10 +32,11 @@ impl WeightedOrder {
         weights: Weights,
         count: usize,
         key: u64,
+        threads: Threads,
         interrupt: &mut Interrupt,
     ) -> Result<Self> {
         let positive = weights.drawable()?;
-        let (times, buckets) = arrival_times(weights, KeyedWords::new(key), interrupt)?;
+        let (times, buckets) = arrival_times(weights, KeyedWords::new(key), threads, interrupt)?;
 
         // Each bucket's size, then its start, and at last its end.
         let mut offsets = vec![0; buckets.count];
@@ -58,7 +60,7 @@ impl WeightedOrder {
             return Err(Error::TooFewPositiveWeights { count, positive });
         }
 
-        let mut arrivals = zeroed_dense(kept, PURPOSE, interrupt)?;
+        let mut arrivals = to_overwrite(kept, PURPOSE)?;
         let mut item = 0;
         for block in times.chunks(BLOCK) {
             for &time in block {
@@ -71,13 +73,23 @@ impl WeightedOrder {
             interrupt.after(block.len())?;
         }
         let bucket_ends = offsets.into_iter();
-        Ok(Self {
-            arrivals,
-            bucket_ends,
-            sorted_end: 0,
-            position: 0,
-            count,
-            sorter: Sorter::default(),
+        Ok(Self { arrivals, bucket_ends, sorted_end: 0, position: 0, count, threads })
+    }
+
+    /// Sorts the buckets up to `end`, and enough beyond it to be worth sharing among threads.
+    fn sort_to(&mut self, end: usize, interrupt: &mut Interrupt) -> Result<()> {
+        let (start, mut buckets) = (self.sorted_end, Vec::new());
+        let mut rest = &mut self.arrivals[start..];
+        while self.sorted_end < end.max(start + PART)
+            && let Some(bucket_end) = self.bucket_ends.next()
+        {
+            buckets.extend(rest.split_off_mut(..bucket_end - self.sorted_end));
+            self.sorted_end = bucket_end;
+        }
+        let parts = buckets.chunks_mut(BUCKETS_AT_ONCE);
+        self.threads.for_each(parts, self.sorted_end - start, interrupt, |buckets| {
+            let mut sorter = Sorter::default();
+            buckets.iter_mut().try_for_each(|bucket| sorter.sort(bucket))
         })
     }
 }
@@ -90,12 +102,8 @@ impl IndexStream for WeightedOrder {
     fn fill(&mut self, out: &mut [usize], interrupt: &mut Interrupt) -> Result<()> {
         for block in out.chunks_mut(BLOCK) {
             let end = self.position + block.len();
-            while self.sorted_end < end
-                && let Some(bucket_end) = self.bucket_ends.next()
-            {
-                self.sorter.sort(&mut self.arrivals[self.sorted_end..bucket_end])?;
-                interrupt.after(bucket_end - self.sorted_end)?;
-                self.sorted_end = bucket_end;
+            if self.sorted_end < end {
+                self.sort_to(end, interrupt)?;
             }
             for (index, arrival) in block.iter_mut().zip(&self.arrivals[self.position..end]) {
                 *index = arrival.item as usize;
@@ -110,21 +118,27 @@ impl IndexStream for WeightedOrder {
 fn arrival_times(
     weights: Weights,
     words: KeyedWords,
+    threads: Threads,
     interrupt: &mut Interrupt,
 ) -> Result<(Vec<u64>, Buckets)> {
     let values = weights.values();
-    let mut times = zeroed_dense(values.len(), PURPOSE, interrupt)?;
-    let (mut first, mut last) = (NEVER, 0);
-    for (start, block) in (0..).step_by(BLOCK).zip(times.chunks_mut(BLOCK)) {
-        for ((time, &weight), item) in block.iter_mut().zip(&values[start..]).zip(start..) {
+    let mut times = to_overwrite(values.len(), PURPOSE)?;
+    let mut spans = vec![(NEVER, 0); values.len().div_ceil(PART)];
+    let parts = times.chunks_mut(PART).zip(&mut spans).enumerate();
+    threads.for_each(parts, values.len(), interrupt, |(part, (times, span))| {
+        let (start, (mut first, mut last)) = (part * PART, *span);
+        for ((time, &weight), item) in times.iter_mut().zip(&values[start..]).zip(start..) {
             *time = NEVER;
             if weight > 0.0 {
                 *time = ordered_quotient(-libm::log(words.open_unit_at(item)), weight);
                 (first, last) = (first.min(*time), last.max(*time));
             }
         }
-        interrupt.after(block.len())?;
-    }
+        *span = (first, last);
+        Ok(())
+    })?;
+    let (first, last) =
+        spans.iter().fold((NEVER, 0), |(first, last), span| (first.min(span.0), last.max(span.1)));
     Ok((times, Buckets::spanning(first, last, (values.len() / ITEMS_PER_BUCKET).min(MOST_BUCKETS))))
 }
 
