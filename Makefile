@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: test demo bench gpu lint build
+.PHONY: test demo bench figures gpu lint build wheel check-wheel check-installs
 
 test: lint build
 	cargo test
@@ -19,6 +19,22 @@ demo: build
 
 bench: $(VENV)/bench.installed $(PEERS:%=$(VENV)/%.installed) build
 	$(BIN)/python benches/compare.py $(ONLY)
+
+# Runs the whole benchmark, and puts its results in the docs and the README's chart.
+figures: $(VENV)/bench.installed $(VENV)/peers.installed build
+	$(BIN)/python benches/compare.py --save
+	$(BIN)/python benches/publish.py
+
+wheel: $(VENV)/demo.installed
+	rm -rf dist
+	maturin build --release --out dist
+	maturin sdist --out dist
+
+check-wheel: wheel
+	$(BIN)/python scripts/check_install.py dist/*.whl
+
+check-installs: wheel
+	$(BIN)/python scripts/check_install.py dist/* git+file://$(CURDIR)
 
 # Needs no Rust and no build: only $(PYTHON) with the wheel and pytest.
 gpu:

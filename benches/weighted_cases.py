@@ -20,7 +20,7 @@ Builder = Callable[[Any], Callable[[int], Any]]
 
 def _ours(weights: Any) -> Callable[[int], Any]:
     """The peers give arrays, and so does the stream that the loader reads."""
-    return Pass(iter([Stream.weighted(weights, 2**62, True, 0)])).next_array
+    return Pass(iter([Stream.weighted(weights, 2**62, True, 0, None)])).next_array
 
 
 def _vose(weights: Any) -> Callable[[int], Any]:

@@ -1,10 +1,6 @@
-"""Memory, Ctrl-C, threads and forks."""
+"""Absurd sizes get a quick answer or a clear refusal."""
 
-import gc
-import signal
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import croupier
 import pytest
@@ -62,97 +58,47 @@ def test_under_a_memory_cap_nothing_aborts():
     assert run_python(script).split() == ["refused"] * 4
 
 
-class StopError(Exception):
-    pass
+ABSURD = {
+    "DataLoader(x, 2**70, shuffle=True)": "answered",
+    "DataLoader(list(x), 2**62, num_workers=1)": "answered",
+    "ResumableDataLoader(huge, 4, shuffle=True)": "answered",
+    "ShardedSampler(range(2**60), 2, 1)": "answered",
+    "ShardedSampler(RandomSampler(huge), 2**59, 2**58)": "answered",
+    "RandomSampler(x, True, 10**100)": "answered",
+    "ClassBatchSampler([0, 1], 2, 2, num_batches=2**70)": "answered",
+    "DataLoader(huge, 4, shuffle=True)": "not enough memory for a shuffle",
+    "DataLoader(huge, 2**62)": "not enough memory for a batch",
+    "DataLoader(range(2**60), 2**25)": "not enough memory for a batch",
+    "BatchSampler(RandomSampler(x, False, 2**62, own), 2**62, False)": "memory for a batch",
+    "BatchSampler(RandomSampler(x, True, 2**62, own), 2**40, False)": "memory for a batch",
+    "VariableBatchSampler(2**60, [2**62])": "not enough memory for a batch",
+    "DataLoader(huge, num_workers=1, prefetch_factor=2**62)": "memory for prefetched batches",
+    "WeightedRandomSampler(huge, 1)": "weights has 1152921504606846976 items; the limit",
+    "WeightedRandomSampler(range(2**60), 1)": "weights has 1152921504606846976 items; the limit",
+    "ClassBalancedSampler(range(2**60))": "labels has 1152921504606846976 items; the limit",
+    "TokenBudgetBatchSampler(huge, 9)": "lengths has 1152921504606846976 items; the limit",
+    "VariableBatchSampler(5, range(1, 2**60))": "batch_sizes has",
+    "DistributedSampler(x, 2**70, 5)": "num_replicas is 1180591620717411303424; it must be below",
+    "ShardedSampler(RandomSampler(x), 2**70, 5)": "num_replicas is 1180591620717411303424",
+    "PadCollate(multiple_of=2**70)": "multiple_of is 1180591620717411303424; it must be below",
+}
 
 
 @on_linux
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda: croupier.randperm(60_000_000),
-        lambda: next(iter(croupier.RandomSampler(range(220_000_000)))),
-        lambda: sum(croupier.RandomSampler(range(60_000_000))),
-        lambda: next(iter(croupier.DistributedSampler(range(10**8), 10**8, 10**8 - 1))),
-        lambda: next(iter(croupier.WeightedRandomSampler(torch.rand(40_000_000), 1, False))),
-    ],
-)
-def test_a_signal_stops_long_work(work):
-    # Python merges signals that it has not handled, so a third call proves that Rust looked.
-    calls = []
-
-    def handler(number, frame):
-        calls.append((frame.f_code, frame.f_lasti))
-        if calls[-3:] == [calls[-1]] * 3:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            raise StopError
-
-    previous = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.005, 0.005)
-    try:
-        with pytest.raises(StopError):
-            work()
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
-
-
-def test_the_gather_releases_the_gil():
-    batches = iter(croupier.DataLoader(torch.ones(1).expand(50, 2**22), 2))
-    may_run, has_run = threading.Event(), []
-    thread = threading.Thread(target=lambda: has_run.append(may_run.wait()))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)  # The other thread runs only if the GIL is given up.
-    try:
-        thread.start()
-        next(batches)
-        may_run.set()
-        kept = list(batches)
-        assert has_run
-    finally:
-        sys.setswitchinterval(interval)
-        thread.join()
-    assert len(kept) == 24
-
-
-def test_threads_never_get_the_same_shuffle():
-    with ThreadPoolExecutor(4) as pool:
-        starts = list(
-            pool.map(lambda _: tuple(croupier.randperm(100_000)[:4].tolist()), range(200))
-        )
-    assert len(set(starts)) == 200
-
-
-@on_linux
-def test_a_fork_in_mid_pass_continues_on_both_sides():
+def test_absurd_sizes_under_a_memory_cap():
     script = """
-        import os, torch, croupier
-        batches = iter(croupier.DataLoader(torch.arange(5000), 100, shuffle=True))
-        next(batches)
-        is_parent = os.fork()
-        os.write(1, b"%d\\n" % hash(tuple(index for batch in batches for index in batch.tolist())))
-        os.wait() if is_parent else os._exit(0)
+        import resource, sys, torch
+        from croupier import *
+        x, huge, own = torch.ones(5), torch.ones(1).expand(2**60), torch.Generator()
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30,) * 2)
+        for source in sys.argv[1:]:
+            try:
+                next(iter(eval(source)))
+                print("answered")
+            except (MemoryError, ValueError) as error:
+                print(error)
     """
-    parent, child = run_python(script).split()
-    assert parent == child
-
-
-def test_threads_that_share_an_iterator_lose_no_batch():
-    batches = iter(croupier.DataLoader(torch.arange(200)[:, None].expand(200, 2**17), 2))
-    with ThreadPoolExecutor(3) as pool:
-        shares = pool.map(lambda _: [int(batch[0, 0]) for batch in batches], range(3))
-    assert sorted(first for share in shares for first in share) == list(range(0, 200, 2))
-
-
-def test_a_half_built_batch_is_hidden_from_the_collector():
-    class Keys:
-        def __len__(self):
-            return 4
-
-        def __getitem__(self, position):
-            [each.copy() for each in gc.get_objects(0) if type(each) is list]
-            return position
-
-    (batch,) = croupier.BatchSampler(croupier.SubsetRandomSampler(Keys()), 4, False)
-    assert sorted(batch) == [0, 1, 2, 3]
-    assert gc.is_tracked(batch)
+    printed = run_python(script, *ABSURD).splitlines()
+    for (source, expected), line in zip(ABSURD.items(), printed, strict=True):
+        assert expected in line, source

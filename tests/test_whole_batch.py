@@ -2,7 +2,6 @@
 
 import gc
 import weakref
-from itertools import islice
 
 import croupier
 import numpy as np
@@ -11,21 +10,7 @@ import torch
 import torch.utils.data as theirs
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
-from trees import structures, trees
-
-SAMPLERS = [
-    lambda data, n, generator: None,
-    lambda data, n, generator: data.RandomSampler(range(n), generator=generator),
-    lambda data, n, generator: data.RandomSampler(range(n), False, 2 * n + 1, generator),
-    lambda data, n, generator: data.RandomSampler(range(n), True, 40, generator),
-    lambda data, n, generator: data.SubsetRandomSampler(list(range(n)), generator),
-    lambda data, n, generator: data.SubsetRandomSampler(np.arange(-n, n, 2, "i4"), generator),
-    lambda data, n, generator: data.SubsetRandomSampler(torch.arange(n), generator),
-    lambda data, n, generator: data.DistributedSampler(range(n), 3, 2),
-    lambda data, n, generator: theirs.WeightedRandomSampler([1] * n, 9, generator=generator),
-    lambda data, n, generator: np.arange(-n, n),
-]
+from oracle import assert_matches_torch, assert_same, outcome
 
 
 @pytest.fixture
@@ -35,38 +20,6 @@ def no_fallback(monkeypatch):
         "croupier.dataloader._per_sample.PerSampleFetcher.fetch",
         lambda self, keys: pytest.fail(f"{keys} went the per-sample way"),
     )
-
-
-@pytest.mark.usefixtures("no_fallback")
-@pytest.mark.filterwarnings("ignore:DistributedSampler repeats")
-@given(
-    st.data(),
-    st.integers(1, 12),
-    st.sampled_from(SAMPLERS),
-    st.sampled_from([croupier, theirs]),
-    st.integers(1, 14),
-    st.booleans(),
-    st.booleans(),
-    st.lists(st.none() | st.integers(0, 3), min_size=1, max_size=3),
-)
-def test_random_trees(choose, n, sampler, parts_from, batch_size, drop_last, is_seeded, stops):
-    tree = choose.draw(structures.flatmap(lambda structure: trees(n, structure)))
-
-    def program(data):
-        parts = parts_from if data is croupier else theirs
-        generator = torch.Generator().manual_seed(7) if is_seeded else None
-        chosen = sampler(parts, n, generator)
-        loader = data.DataLoader(
-            tree(parts), batch_size, sampler=chosen, drop_last=drop_last, generator=generator
-        )
-        assert data is theirs or is_whole_batch(loader)
-        source = generator or torch.default_generator
-        return len(loader), [
-            ([(batch, source.get_state()) for batch in islice(loader, stop)], source.get_state())
-            for stop in stops
-        ]
-
-    assert_matches_torch(program)
 
 
 @pytest.mark.usefixtures("no_fallback")

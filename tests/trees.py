@@ -1,5 +1,6 @@
 """Random trees of array datasets, as functions from a library to a dataset."""
 
+import croupier
 import numpy as np
 import torch
 from hypothesis import strategies as st
@@ -81,11 +82,40 @@ def trees(draw, n, structure, depth=3):
     return lambda data: data.Subset(inner(data), indices)
 
 
+class Pair:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return self.x[index], self.y[index]
+
+
+def _parts(structure):
+    return structure.values() if isinstance(structure, dict) else structure
+
+
+@st.composite
+def _column(draw, n, dtype, row_shape):
+    if 0 < len(row_shape) < 4 and row_shape[0] > 0 and draw(st.booleans()):
+        length, stride = row_shape[0], draw(st.integers(1, 3))
+        series = draw(arrays((n - 1) * stride + length, dtype, row_shape[1:]))
+        return lambda data: croupier.WindowDataset(series, length, stride=stride)
+    array = draw(arrays(n, dtype, row_shape))
+    return lambda data: array
+
+
 @st.composite
 def _plain(draw, n, structure, depth):
     if isinstance(structure, tuple):
-        array = draw(arrays(n, *structure))
-        return lambda data: array
+        return draw(_column(n, *structure))
+    if draw(st.booleans()) and all(isinstance(part, tuple) for part in _parts(structure)):
+        columns = [draw(arrays(n, *part)) for part in _parts(structure)]
+        if isinstance(structure, dict):
+            return lambda data: croupier.ArrayDataset(**dict(zip(structure, columns, strict=True)))
+        return lambda data: Pair(*columns) if len(columns) == 2 else croupier.ArrayDataset(*columns)
     if isinstance(structure, dict):
         parts = {key: draw(trees(n, part, depth)) for key, part in structure.items()}
         return lambda data: data.StackDataset(**{key: part(data) for key, part in parts.items()})

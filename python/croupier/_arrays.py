@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from croupier._torch_internals import is_ordinary_tensor
+from croupier._torch_internals.tensors import is_ordinary_tensor
 
 TORCH_DTYPES: dict[np.dtype[Any], torch.dtype] = {
     np.dtype(name): getattr(torch, name)

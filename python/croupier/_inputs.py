@@ -1,6 +1,8 @@
 """Numbers and indices as people hold them."""
 
+import math
 import operator
+from collections.abc import Sequence, Sized
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from croupier import _core
 
 IndexArray = NDArray[np.int64]
+Keys = Sequence[Any] | torch.Tensor | NDArray[Any]
 
 NUMPY_ARRAYS = (np.ndarray, np.memmap)
 
@@ -34,6 +37,20 @@ def integer(name: str, value: Any) -> int:
     if isinstance(number, bool) or not isinstance(number, int):
         raise TypeError(f"{name} is {value!r}; it must be an integer")
     return operator.index(number)
+
+
+def positive(name: str, value: Any, *, below: float = math.inf) -> int:
+    if (number := integer(name, value)) < 1:
+        raise ValueError(f"{name} is {number}; it must be positive")
+    if number >= below:
+        raise ValueError(f"{name} is {number}; it must be below {below}")
+    return number
+
+
+def refuse_too_many(values: Any, name: str) -> None:
+    """Rust numbers these with 32 bits. Reading them first, from a `range`, could take years."""
+    if isinstance(values, Sized) and getattr(values, "ndim", 1) > 0 and len(values) >= 2**32:
+        raise ValueError(f"{name} has {len(values)} items; the limit is {2**32 - 1}")
 
 
 def is_index_vector(values: object) -> TypeGuard[torch.Tensor | NDArray[Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from croupier._inputs import as_numpy, plain
+from croupier._inputs import as_numpy, plain, refuse_too_many
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,7 @@ def classes_of(labels: NDArray[Any]) -> Classes:
 
 def one_for_each_sample(values: Any, name: str) -> NDArray[Any]:
     """A read-only copy of `values`: a vector of integers, of bools, or of strings as objects."""
+    refuse_too_many(values, name)
     array = _as_array(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

@@ -59,7 +59,8 @@ def materialize(
         collate = _StrictCollate(_kinds_of(model))
         (first,) = _loader(dataset, batch_sampler=[[0]], collate_fn=collate)
         sample_bytes = sum(tensor.nbytes for tensor in first.values())
-        require_room(n * sum(tensor.nbytes for tensor in first.values() if tensor.is_cpu))
+        host_bytes = sum(tensor.nbytes for tensor in first.values() if tensor.is_cpu)
+        require_room(n * host_bytes, "the whole dataset")
         _refuse_randomness(dataset, n, collate)
 
         columns = {path: _room_for(tensor, n) for path, tensor in first.items()}

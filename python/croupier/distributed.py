@@ -8,7 +8,7 @@ import torch.utils.data as theirs
 
 from croupier._core import Stream
 from croupier._drop_in import DropIn, forward_to
-from croupier._inputs import integer, plain
+from croupier._inputs import integer, plain, positive
 from croupier.sampler._generators import draws_on_cpu, private_generator
 from croupier.sampler._orders import IndexOrder, Order
 from croupier.sampler._passes import IndexPass, is_registered, register
@@ -38,7 +38,7 @@ class DistributedSampler(theirs.DistributedSampler[T_co], DropIn):
                 stacklevel=2,
             )
         if num_replicas is not None:
-            num_replicas = integer("num_replicas", num_replicas)
+            num_replicas = positive("num_replicas", num_replicas, below=2**63)
         if rank is not None:
             rank = integer("rank", rank)
         super().__init__(dataset, num_replicas, rank, shuffle, plain(seed), drop_last)

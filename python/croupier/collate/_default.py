@@ -11,14 +11,13 @@ from croupier import _core
 from croupier._arrays import TORCH_DTYPES, is_plain_bytes, stacks_channels_last
 from croupier._inputs import NUMPY_ARRAYS
 from croupier._memory import on_heap
-from croupier._torch_internals import (
+from croupier._torch_internals.collate_rules import (
     STOCK_RULES,
     apply_collate_rule,
     collate_rule,
     has_stock_collate_rule,
-    intercepts_operations,
-    is_default_device_cpu,
 )
+from croupier._torch_internals.tensors import intercepts_operations, is_default_device_cpu
 from croupier.collate._context import current_allocator
 from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 

@@ -9,8 +9,8 @@ import torch
 
 from croupier import _core
 from croupier._arrays import TORCH_DTYPES, is_plain_bytes
-from croupier._inputs import integer, plain
-from croupier._torch_internals import collate_rule
+from croupier._inputs import plain, positive
+from croupier._torch_internals.collate_rules import collate_rule
 from croupier.collate._context import current_allocator, warn
 from croupier.collate._default import NUMBER_DTYPES, default_leaf
 from croupier.collate._walk import CONTAINER, Field, refuse_none, require_batch, walk
@@ -43,9 +43,7 @@ class PadCollate:
             }
         else:
             pad_value = _number("pad_value", pad_value)
-        multiple_of = integer("multiple_of", multiple_of)
-        if multiple_of < 1:
-            raise ValueError(f"multiple_of is {multiple_of}; it must be positive")
+        multiple_of = positive("multiple_of", multiple_of, below=2**32)
         if side not in ("left", "right"):
             raise ValueError(f"side is {side!r}; it must be 'left' or 'right'")
         self.pad_value = pad_value

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch.multiprocessing
 
-from croupier._torch_internals import sendable_failure
+from croupier._torch_internals.workers import sendable_failure
 from croupier.dataloader._message import encode
 
 

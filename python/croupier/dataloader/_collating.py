@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from croupier._memory import Allocator
-from croupier._torch_internals import Remarked
+from croupier._torch_internals.iterators import Remarked
 from croupier.collate._context import CURRENT, Collation
 from croupier.dataloader._warning import warn_caller
 

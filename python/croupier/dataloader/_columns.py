@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from croupier._arrays import TORCH_DTYPES, is_dense, stacks_channels_last
 from croupier._memory import Allocator
-from croupier._torch_internals import is_ordinary_tensor
+from croupier._torch_internals.tensors import is_ordinary_tensor
 from croupier.dataloader._obstacle import Obstacle
 
 # Any other dtype crosses as unsigned integers of its size.

@@ -7,7 +7,8 @@ from croupier.dataloader._checkpoint import Checkpoint
 from croupier.dataloader._indices import item_sampler
 from croupier.dataloader._per_sample import Seeded
 from croupier.distributed import distributed_order, is_stock_distributed, tail_of
-from croupier.sampler._orders import LONGEST, end_of_dealing, order_of
+from croupier.sampler._order_of import order_of
+from croupier.sampler._orders import LONGEST, end_of_dealing
 from croupier.sampler._seeding import hash_key
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.utils.data as theirs
 
-from croupier._torch_internals import RoutedLoader, index_sampler_of, iterator_override
+from croupier._torch_internals.loader import RoutedLoader, index_sampler_of, iterator_override
 from croupier.dataloader._indices import describe_indices, is_batch_sampler
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._plan import Plan

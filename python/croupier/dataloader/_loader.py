@@ -8,7 +8,8 @@ import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
 from croupier._inputs import plain
-from croupier._torch_internals import Route, RoutedLoader, index_sampler_of
+from croupier._torch_internals.iterators import Route
+from croupier._torch_internals.loader import RoutedLoader, index_sampler_of
 from croupier.collate import default_collate
 from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain

@@ -9,7 +9,8 @@ import torch
 
 from croupier._core import Gather, GatherPlan
 from croupier._inputs import NUMPY_ARRAYS
-from croupier._torch_internals import from_dlpack_capsule, has_stock_collate_rule
+from croupier._torch_internals.collate_rules import has_stock_collate_rule
+from croupier._torch_internals.tensors import from_dlpack_capsule
 from croupier.dataloader._columns import Column, numpy_column, tensor_column
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._structure import Fields, Structure, columns_of

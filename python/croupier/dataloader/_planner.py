@@ -13,7 +13,7 @@ from croupier._containers import map_leaves
 from croupier._core import index_array
 from croupier._inputs import is_index_vector
 from croupier._stock import stock
-from croupier._torch_internals import intercepts_operations, is_default_device_cpu
+from croupier._torch_internals.tensors import intercepts_operations, is_default_device_cpu
 from croupier.dataloader._advice import USE_ARRAY_DATASET, advice_for
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._plan import ARRAYS, Imitated, Node, Plan, PlanBuilder

@@ -10,7 +10,8 @@ from croupier.dataloader._fingerprint import fingerprint
 from croupier.dataloader._indices import item_sampler, unsharded
 from croupier.dataloader._tracking import EpochKeeper
 from croupier.distributed import is_stock_distributed, tail_of
-from croupier.sampler._orders import order_of, revision, samplers_within
+from croupier.sampler._nesting import revision, samplers_within
+from croupier.sampler._order_of import order_of
 
 
 class Progress:

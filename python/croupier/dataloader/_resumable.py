@@ -1,12 +1,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import torch
 import torch.utils.data as theirs
 
 from croupier._inputs import integer
-from croupier._torch_internals import index_sampler_of, patched_method
+from croupier._torch_internals.loader import index_sampler_of, patched_method
 from croupier.dataloader._checkpoint import from_state, to_state
 from croupier.dataloader._indices import item_sampler
 from croupier.dataloader._loader import DataLoader
@@ -18,6 +18,22 @@ from croupier.sampler._generators import draw_key
 from croupier.sampler._seeding import hash_key
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class _Options(TypedDict, total=False):
+    """The arguments that go straight to `DataLoader`."""
+
+    collate_fn: Callable[[list[Any]], Any] | None
+    pin_memory: bool
+    drop_last: bool
+    timeout: float
+    worker_init_fn: Callable[[int], None] | None
+    multiprocessing_context: Any
+    generator: torch.Generator | None
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory_device: str
+    in_order: bool
 
 
 class ResumableDataLoader(DataLoader[T_co]):
@@ -40,7 +56,7 @@ class ResumableDataLoader(DataLoader[T_co]):
         seed: int | None = None,
         device: torch.device | str | int | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
-        **named_options: Any,
+        **named_options: Unpack[_Options],
     ) -> None:
         if isinstance(dataset, theirs.IterableDataset):
             raise TypeError("ResumableDataLoader needs a map-style dataset, not an IterableDataset")

@@ -9,14 +9,10 @@ import torch
 import torch.utils.data as theirs
 
 from croupier import _memory
-from croupier._torch_internals import (
-    DEFAULT_COLLATE,
-    DEFAULT_CONVERT,
-    Route,
-    RoutedLoader,
-    index_sampler_of,
-    patched_method,
-)
+from croupier._core import require_room
+from croupier._torch_internals.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
+from croupier._torch_internals.iterators import Route
+from croupier._torch_internals.loader import RoutedLoader, index_sampler_of, patched_method
 from croupier.collate import default_collate
 from croupier.dataloader._channel import ChannelContext, ResultChannel
 from croupier.dataloader._collating import Collator, hear
@@ -98,6 +94,10 @@ def route_for(
     warnings_given: set[str],
 ) -> Route:
     warn_of_mismatched_length(index_sampler_of(loader), loader.dataset)
+    if loader.num_workers > 0:
+        require_room(
+            8 * int(loader.num_workers * (loader.prefetch_factor or 0)), "prefetched batches"
+        )
     try:
         plan = plan_of(loader)
     except Obstacle:

@@ -6,12 +6,12 @@ from typing import Any, Protocol, Self
 
 import torch.utils.data as theirs
 
-from croupier._torch_internals import batches_used
+from croupier._torch_internals.iterators import batches_used
 from croupier.dataloader._device import Mapped
 from croupier.dataloader._indices import item_sampler
 from croupier.dataloader._warning import warn_caller
 from croupier.distributed import is_stock_distributed
-from croupier.sampler._orders import samplers_within
+from croupier.sampler._nesting import samplers_within
 from croupier.sampler._sharded import ShardedSampler
 
 

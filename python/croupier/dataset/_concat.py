@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 import torch
@@ -16,6 +16,14 @@ T_co = TypeVar("T_co", covariant=True)
 class ConcatDataset(theirs.ConcatDataset[T_co], DropIn):
     """Datasets laid end to end."""
 
+    if TYPE_CHECKING:
+
+        def __init__(self, datasets: Iterable[theirs.Dataset[T_co]]) -> None: ...
+
+    @overload
+    def __getitem__(self, idx: int) -> T_co: ...
+    @overload
+    def __getitem__(self, idx: Any) -> Any: ...
     def __getitem__(self, idx: Any) -> Any:
         place = locate_one(self.cumulative_sizes, idx)
         # torch's code raises for an index out of range, hands other kinds of number on as they
@@ -36,7 +44,10 @@ class ConcatDataset(theirs.ConcatDataset[T_co], DropIn):
         A negative index counts from the end. One that is out of range raises `IndexError`.
         """
         refuse_mask(indices)
-        array = as_numpy(indices) if isinstance(indices, torch.Tensor) else np.asarray(indices)
+        if isinstance(indices, torch.Tensor):
+            # A signal handler could free the tensor's own memory while Rust reads it.
+            indices = as_numpy(indices).copy()
+        array = np.asarray(indices)
         native = array.astype(array.dtype.newbyteorder("=") if array.size else np.int64, copy=False)
         flat = as_index_array(native.reshape(-1))
         if flat is None:

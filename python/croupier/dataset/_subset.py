@@ -1,9 +1,9 @@
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
-from croupier._inputs import IndexArray, refuse_mask
+from croupier._inputs import IndexArray, Keys, refuse_mask
 from croupier.dataset._concat import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)
@@ -43,7 +43,11 @@ class _ListOnFirstRead:
 class Subset(theirs.Subset[T_co], DropIn):
     """The samples of `dataset` at `indices`, which is kept as it was given."""
 
-    if not TYPE_CHECKING:
+    if TYPE_CHECKING:
+
+        def __init__(self, dataset: theirs.Dataset[T_co], indices: Keys) -> None: ...
+
+    else:
         indices = _ListOnFirstRead()
 
         def __setattr__(self, name: str, value: Any) -> None:
@@ -53,6 +57,10 @@ class Subset(theirs.Subset[T_co], DropIn):
             if name == "indices":
                 vars(self).pop(COMPACT, None)
 
+    @overload
+    def __getitem__(self, idx: int) -> T_co: ...
+    @overload
+    def __getitem__(self, idx: Any) -> Any: ...
     def __getitem__(self, idx: Any) -> Any:
         keys = keys_of(self)
         if isinstance(idx, list):

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from croupier._core import Batches, Stream, balanced_stream, class_batch_stream, powers_of
-from croupier._inputs import plain
+from croupier._inputs import plain, positive
 from croupier._labels import Classes, classes_of, one_for_each_sample
 from croupier.sampler._generators import draw_key
-from croupier.sampler._own import DrawingSampler, StreamBatchSampler, positive
+from croupier.sampler._own import DrawingSampler, StreamBatchSampler
 from croupier.sampler._passes import ENDLESS
 
 Labels = Sequence[Any] | torch.Tensor | ArrayLike

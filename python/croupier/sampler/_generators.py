@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from croupier._core import PrivateGenerator
-from croupier._torch_internals import is_default_device_cpu
+from croupier._torch_internals.tensors import is_default_device_cpu
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class MixtureSampler(DrawingSampler):
         return sizes
 
     def _shares(self, sizes: list[int]) -> list[float]:
-        check_weights(values := weight_values(self.weights))
+        check_weights(values := weight_values(self.weights).copy(), None)
         shares: list[float] = values.tolist()
         if len(shares) != len(sizes):
             raise ValueError(f"there are {len(shares)} weights for {len(sizes)} sources")

@@ -11,14 +11,8 @@ import torch
 from torch.utils.data import Sampler
 
 from croupier._core import Batches, Stream
-from croupier._inputs import integer
+from croupier._inputs import positive
 from croupier.sampler._passes import IndexPass, register
-
-
-def positive(name: str, value: Any) -> int:
-    if (number := integer(name, value)) < 1:
-        raise ValueError(f"{name} is {number}; it must be positive")
-    return number
 
 
 class StreamSampler(Sampler[int]):

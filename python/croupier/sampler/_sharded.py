@@ -8,16 +8,10 @@ import torch
 import torch.distributed as dist
 import torch.utils.data as theirs
 
-from croupier._inputs import integer
-from croupier.sampler._orders import (
-    IndexOrder,
-    Order,
-    end_of_dealing,
-    order_of,
-    revision,
-    samplers_within,
-)
-from croupier.sampler._own import positive
+from croupier._inputs import integer, positive
+from croupier.sampler._nesting import revision, samplers_within
+from croupier.sampler._order_of import order_of
+from croupier.sampler._orders import IndexOrder, Order, end_of_dealing
 from croupier.sampler._passes import IndexPass, is_registered, register
 from croupier.sampler._seeding import hash_key
 
@@ -71,7 +65,9 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
     @property
     def num_replicas(self) -> int:
         count = self._num_replicas
-        return positive("num_replicas", _place_in_group()[1] if count is None else count)
+        return positive(
+            "num_replicas", _place_in_group()[1] if count is None else count, below=2**63
+        )
 
     @num_replicas.setter
     def num_replicas(self, count: int) -> None:

@@ -6,10 +6,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from croupier._core import Batches, Stream, token_batch_stream
-from croupier._inputs import IndexArray
+from croupier._inputs import IndexArray, positive
 from croupier._labels import counts_for_each
 from croupier.sampler._generators import draw_key
-from croupier.sampler._own import StreamBatchSampler, positive
+from croupier.sampler._own import StreamBatchSampler
 from croupier.sampler._passes import ENDLESS
 
 

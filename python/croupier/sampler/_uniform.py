@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence, Sized
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.utils.data as theirs
 
-from croupier._core import Demand, PrivateGenerator, Stream
+from croupier._core import Demand, PrivateGenerator, Stream, require_room
 from croupier._drop_in import DropIn
-from croupier._inputs import integer, plain, refuse_mask
+from croupier._inputs import Keys, integer, plain, refuse_mask
 from croupier.sampler._generators import PassKey, draw_seed, draws_on_cpu, private_generator
 from croupier.sampler._passes import ENDLESS, IndexPass, KeyedPass, register
 from croupier.sampler._seeding import hash_key
@@ -85,6 +85,9 @@ def _random_streams(sampler: theirs.RandomSampler, demand: Demand) -> Iterator[S
     while drawn < whole_units:
         asked_for = max(demand.total, drawn + 1) if is_shared else whole_units
         end = min(-(-asked_for // unit) * unit, whole_units)
+        if is_shared:
+            # Moving the generator past an impossible batch could take years.
+            require_room(8 * (min(asked_for, end) - drawn), "a batch")
         yield draw(n, end - drawn, generator)
         drawn = end
     # torch shuffles once more even for a remainder of 0, which only a shared generator shows.
@@ -103,9 +106,9 @@ def _keyed_streams(n: int, replacement: bool, key: int) -> Iterator[Stream]:
 class SubsetRandomSampler(theirs.SubsetRandomSampler, DropIn):
     """The items of `indices`, shuffled. They may be any keys, and come out as they are."""
 
-    def __init__(self, indices: Sequence[Any], generator: torch.Generator | None = None) -> None:
+    def __init__(self, indices: Keys, generator: torch.Generator | None = None) -> None:
         refuse_mask(indices)
-        super().__init__(indices, generator)
+        super().__init__(cast(Sequence[Any], indices), generator)
 
     def __iter__(self) -> Iterator[int]:
         indices = _subset_pass(self)

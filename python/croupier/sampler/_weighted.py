@@ -1,6 +1,6 @@
 """Weighted sampling: torch's distribution, from Croupier's own stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from croupier._core import Stream, check_weights
 from croupier._drop_in import DropIn
-from croupier._inputs import as_numpy, plain
+from croupier._inputs import as_numpy, plain, positive, refuse_too_many
 from croupier.sampler._generators import draw_key
-from croupier.sampler._own import positive
 from croupier.sampler._passes import ENDLESS, IndexPass, register
 
 
@@ -31,7 +30,7 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
         generator: torch.Generator | None = None,
     ) -> None:
         tensor: Any = _as_double_vector(weights)
-        check_weights(weight_values(tensor))
+        check_weights(weight_values(tensor), _guard(tensor))
         # Under another default device, torch's constructor would move the weights there.
         super().__init__([], plain(num_samples), plain(replacement), generator)
         self.weights = tensor
@@ -42,16 +41,30 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
 
 def _weighted_pass(sampler: WeightedRandomSampler) -> IndexPass:
     def streams() -> Iterator[Stream]:
-        weights = weight_values(sampler.weights)
+        tensor = _as_double_vector(sampler.weights)
+        weights, guard = weight_values(tensor), _guard(tensor)
         count = positive("num_samples", sampler.num_samples)
         key = draw_key(sampler.generator)
-        yield Stream.weighted(weights, min(count, ENDLESS), bool(sampler.replacement), key)
+        yield Stream.weighted(weights, min(count, ENDLESS), bool(sampler.replacement), key, guard)
 
     return IndexPass(streams())
 
 
+def _guard(weights: torch.Tensor) -> Callable[[], None]:
+    """Signal handlers run while Rust reads the weights, and could free their memory."""
+    storage = weights.untyped_storage()
+    place = storage.data_ptr(), storage.nbytes()
+
+    def check() -> None:
+        if (storage.data_ptr(), storage.nbytes()) != place:
+            raise RuntimeError("weights was resized or moved while it was being read")
+
+    return check
+
+
 def _as_double_vector(weights: Any) -> torch.Tensor:
     """Shares float64 memory with `weights`, as torch does, so that edits to it take effect."""
+    refuse_too_many(weights, "weights")
     try:
         tensor = _as_double_tensor(weights)
     except (TypeError, ValueError, OverflowError) as error:

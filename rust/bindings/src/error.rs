@@ -38,11 +38,21 @@ pub fn run<T: Send>(
     items: usize,
     kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
 ) -> PyResult<T> {
-    let nothing = |_: Python| Ok(());
+    run_guarded(py, items, None, kernel)
+}
+
+/// The same, and calls `guard` whenever Python code may have run. An exception stops the kernel.
+pub fn run_guarded<T: Send>(
+    py: Python,
+    items: usize,
+    guard: Option<&Py<PyAny>>,
+    kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
+) -> PyResult<T> {
+    let after_signals = |py: Python| guard.map_or(Ok(()), |guard| guard.call0(py).map(drop));
     if items < WORTH_RELEASING {
-        interruptibly(nothing, kernel)
+        interruptibly(after_signals, kernel)
     } else {
-        run_released(py, nothing, kernel)
+        run_released(py, after_signals, kernel)
     }
 }
 

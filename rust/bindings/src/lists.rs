@@ -5,8 +5,8 @@
 use std::ptr::null_mut;
 
 use croupier_core::cpu::prefetch;
-use croupier_core::wrap_index;
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use croupier_core::{require_room, wrap_index};
+use numpy::{IntoPyArray, PyArray1, PyArrayDescr, PyArrayDescrMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -17,6 +17,7 @@ use crate::error::to_python;
 use crate::torch;
 
 const ITEMS_PER_SIGNAL_CHECK: usize = 1 << 16;
+const BYTES_PER_LISTED_INT: u128 = 40;
 
 /// A fresh list of `items`.
 #[inline]
@@ -52,6 +53,7 @@ fn new_int(py: Python<'_>, value: i64) -> PyResult<Bound<'_, PyAny>> {
 }
 
 pub fn int_list<'py>(py: Python<'py>, indices: &[usize]) -> PyResult<Bound<'py, PyList>> {
+    require_room(indices.len() as u128 * BYTES_PER_LISTED_INT, "a batch").map_err(to_python)?;
     let indices: &[i64] = bytemuck::cast_slice(indices);
     new_list(py, indices.iter().map(|&index| new_int(py, index)))
 }
@@ -138,7 +140,9 @@ fn is_array_integer(item: &Bound<PyAny>) -> PyResult<bool> {
         let dimensions: usize = item.getattr(intern!(py, "ndim"))?.extract()?;
         return Ok(dimensions == 0 && torch::is_index_dtype(&item.getattr(intern!(py, "dtype"))?)?);
     }
-    item.is_instance(INTEGER.import(py, "numpy", "integer")?)
+    // A subclass could run any code as it is read, even code that frees a tensor of the batch.
+    Ok(item.is_instance(INTEGER.import(py, "numpy", "integer")?)?
+        && PyArrayDescr::new(py, item.get_type())?.typeobj().is(item.get_type()))
 }
 
 /// The list as an array, unless an item is not an index.

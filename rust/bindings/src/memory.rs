@@ -8,6 +8,7 @@ use std::ptr::NonNull;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 
 use crate::error::to_python;
 use crate::torch;
@@ -50,8 +51,8 @@ pub fn populate(mut out: Bound<PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-/// Raises `MemoryError` if a dataset of this size would not fit.
+/// Raises `MemoryError` if this many bytes would not fit.
 #[pyfunction]
-pub fn require_room(bytes: u128) -> PyResult<()> {
-    croupier_core::require_room(bytes, "the whole dataset").map_err(to_python)
+pub fn require_room(bytes: &Bound<PyInt>, purpose: &str) -> PyResult<()> {
+    croupier_core::require_room(bytes.extract().unwrap_or(u128::MAX), purpose).map_err(to_python)
 }

@@ -12,7 +12,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 
-use crate::error::run;
+use crate::error::{run, run_guarded};
 use crate::generator::Generator;
 use crate::pass::next_stream;
 use crate::torch;
@@ -63,10 +63,11 @@ impl Stream {
         count: usize,
         replacement: bool,
         key: u64,
+        guard: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let values = weights.as_slice()?;
         let threads = torch::threads_for(weights.py(), values.len())?;
-        run(weights.py(), values.len(), |interrupt| {
+        run_guarded(weights.py(), values.len(), guard.as_ref(), |interrupt| {
             let weights = Weights::new(values, interrupt)?;
             Ok(if replacement {
                 Self::of(AliasDraws::new(AliasTable::new(weights, threads, interrupt)?, count, key))
@@ -106,7 +107,9 @@ impl Stream {
 
 #[pyfunction]
 #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
-pub fn check_weights(weights: PyReadonlyArray1<f64>) -> PyResult<()> {
+pub fn check_weights(weights: PyReadonlyArray1<f64>, guard: Option<Py<PyAny>>) -> PyResult<()> {
     let values = weights.as_slice()?;
-    run(weights.py(), values.len(), |interrupt| Weights::new(values, interrupt).map(drop))
+    run_guarded(weights.py(), values.len(), guard.as_ref(), |interrupt| {
+        Weights::new(values, interrupt).map(drop)
+    })
 }

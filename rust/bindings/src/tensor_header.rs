@@ -132,8 +132,9 @@ impl TensorHeader {
         if !self.chain.iter().all(|link| unsafe { link.holds() }) {
             return false;
         }
-        // SAFETY: the `TensorImpl` was just found alive, and no Python code runs during the borrow.
-        let (now, then) = (unsafe { &*(self.geometry_address as *const Geometry) }, &self.geometry);
+        // SAFETY: the `TensorImpl` was just found alive. torch writes it, so the read is volatile.
+        let now = unsafe { (self.geometry_address as *const Geometry).read_volatile() };
+        let then = &self.geometry;
         (now.ndim, now.storage_offset, now.dtype) == (then.ndim, then.storage_offset, then.dtype)
             && (0..then.ndim).all(|axis| {
                 (now.sizes[axis], now.strides[axis]) == (then.sizes[axis], then.strides[axis])

@@ -3,7 +3,7 @@
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error("not enough memory for {purpose}: {bytes} bytes are needed")]
-    OutOfMemory { purpose: &'static str, bytes: u128 },
+    OutOfMemory { purpose: String, bytes: u128 },
 
     /// What one of the caller's own callbacks failed with, such as Ctrl-C.
     #[error(transparent)]

@@ -12,14 +12,14 @@ const HUGE_PAGE: usize = 2 << 20;
 const WORTH_CHECKING: u128 = 256 << 20;
 
 /// Zeroed memory of which only the touched pages become resident.
-pub(crate) fn zeroed<T: Pod>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
+pub(crate) fn zeroed<T: Pod>(len: usize, purpose: &str) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len, purpose))
 }
 
 /// Zeroed memory that will all be used. Huge pages halve the cost of random access to it.
 pub(crate) fn zeroed_dense<T: Pod>(
     len: usize,
-    purpose: &'static str,
+    purpose: &str,
     interrupt: &mut Interrupt,
 ) -> Result<Vec<T>> {
     let mut items = to_overwrite::<T>(len, purpose)?;
@@ -32,7 +32,7 @@ pub(crate) fn zeroed_dense<T: Pod>(
 }
 
 /// The same, for a caller that writes all of it before it reads any, and so needs no page yet.
-pub fn to_overwrite<T: Pod>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
+pub fn to_overwrite<T: Pod>(len: usize, purpose: &str) -> Result<Vec<T>> {
     check_room::<T>(len, purpose)?;
     let mut items = zeroed::<T>(len, purpose)?;
     system::ask_for_huge_pages(whole_huge_pages::<u8>(bytemuck::cast_slice_mut(&mut items)));
@@ -72,15 +72,26 @@ pub fn populate(bytes: &mut [MaybeUninit<u8>]) {
     system::populate(bytes);
 }
 
-/// Linux grants memory that it does not have, and kills the process that then uses it.
-pub fn require_room(bytes: u128, purpose: &'static str) -> Result<()> {
-    if bytes >= WORTH_CHECKING && system::room().is_some_and(|room| bytes > room) {
-        return Err(Error::OutOfMemory { purpose, bytes });
+/// Refuses work that will need `bytes` in all, before it starts.
+///
+/// Linux grants memory that it does not have, and kills the process that then uses it. Other limits
+/// show only when the memory is asked for.
+#[inline]
+pub fn require_room(bytes: u128, purpose: &str) -> Result<()> {
+    let is_granted = || {
+        let mut probe = Vec::<u8>::new();
+        let is_reserved = bytes.try_into().is_ok_and(|len| probe.try_reserve_exact(len).is_ok());
+        std::hint::black_box(probe);
+        is_reserved
+    };
+    if bytes < WORTH_CHECKING || (system::room().is_none_or(|room| bytes <= room) && is_granted()) {
+        Ok(())
+    } else {
+        Err(Error::OutOfMemory { purpose: purpose.into(), bytes })
     }
-    Ok(())
 }
 
-fn check_room<T>(len: usize, purpose: &'static str) -> Result<()> {
+fn check_room<T>(len: usize, purpose: &str) -> Result<()> {
     require_room(bytes_of::<T>(len), purpose)
 }
 
@@ -88,8 +99,8 @@ fn bytes_of<T>(len: usize) -> u128 {
     len as u128 * size_of::<T>() as u128
 }
 
-fn out_of_memory<T>(len: usize, purpose: &'static str) -> Error {
-    Error::OutOfMemory { purpose, bytes: bytes_of::<T>(len) }
+fn out_of_memory<T>(len: usize, purpose: &str) -> Error {
+    Error::OutOfMemory { purpose: purpose.into(), bytes: bytes_of::<T>(len) }
 }
 
 #[cfg(target_os = "linux")]

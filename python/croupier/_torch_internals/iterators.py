@@ -1,140 +1,23 @@
-"""Every private name of torch that Croupier uses, so that a change in torch lands in one file.
-
-The one exception is `_cdata`, which `tensor_header.rs` reads and explains.
-"""
+"""torch's iterators, running over stand-ins for parts of the loader."""
 
 import contextlib
-import math
 import multiprocessing.process
 import os
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-import torch
-from torch._utils import ExceptionWrapper
-from torch.autograd import forward_ad, profiler
-from torch.utils._device import DeviceContext
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torch.utils.data._utils import collate, fetch
+from torch.autograd import profiler
+from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import (
     _BaseDataLoaderIter,
     _MultiProcessingDataLoaderIter,
     _SingleProcessDataLoaderIter,
 )
-
-from croupier._stock import stock
-
-T_co = TypeVar("T_co", covariant=True)
-
-
-# Collate rules
-
-DEFAULT_COLLATE = stock(collate, "default_collate")
-DEFAULT_CONVERT = stock(collate, "default_convert")
-
-
-class STOCK_RULES:  # noqa: N801  (a group of constants)
-    tensors = stock(collate, "collate_tensor_fn")
-    arrays = stock(collate, "collate_numpy_array_fn")
-    numpy_scalars = stock(collate, "collate_numpy_scalar_fn")
-    ints = stock(collate, "collate_int_fn")
-    floats = stock(collate, "collate_float_fn")
-
-
-def collate_rule(sample_type: type) -> Callable[..., Any] | None:
-    """The entry of `default_collate_fn_map` that torch would use."""
-    rules = collate.default_collate_fn_map
-    if sample_type in rules:
-        return rules[sample_type]
-    for kind, rule in rules.items():
-        if issubclass(sample_type, kind):
-            return rule
-    return None
-
-
-def apply_collate_rule(rule: Callable[..., Any], samples: Any) -> Any:
-    return rule(samples, collate_fn_map=collate.default_collate_fn_map)
-
-
-def has_stock_collate_rule(sample_type: type) -> bool:
-    """Whether `default_collate_fn_map` still treats this array or container as torch ships it."""
-    rule = collate_rule(sample_type)
-    if sample_type is torch.Tensor:
-        return rule is STOCK_RULES.tensors
-    if issubclass(sample_type, Mapping | Sequence):
-        return rule is None
-    # The rule for arrays turns them into tensors, and hands those to their rule.
-    is_stock = rule is STOCK_RULES.arrays or rule is STOCK_RULES.numpy_scalars
-    return is_stock and has_stock_collate_rule(torch.Tensor)
-
-
-# Tensors
-
-# The public `from_dlpack` wraps this in Python code that takes as long again.
-from_dlpack_capsule = torch._C._from_dlpack
-
-
-def shared_empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """A tensor that is born in shared memory. `share_memory_` would copy one there."""
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
-
-
-def times_written(value: object) -> int:
-    """Counts the in-place writes to a tensor. An inference tensor, like anything else, gives 0."""
-    return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
-
-
-def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
-    """Whether its bytes are its values: it is no wrapper, and has no lazy transform or names."""
-    return not (
-        tensor.is_conj()
-        or tensor.is_neg()
-        or tensor._is_zerotensor()
-        or torch._is_functional_tensor(tensor)
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        or any(getattr(tensor, "names", ()))
-    )
-
-
-def intercepts_operations() -> bool:
-    """Whether something is active that would see, or change, each sample's operations."""
-    for depth in range(torch._C._len_torch_function_stack()):
-        if type(torch._C._get_function_stack_at(depth)) is not DeviceContext:
-            return True
-    return torch._C._len_torch_dispatch_stack() > 0 or forward_ad._current_level >= 0
-
-
-def is_default_device_cpu() -> bool:
-    # `set_default_device` works through a mode. `get_default_device` takes twenty times as long.
-    if torch._C._len_torch_function_stack() > 0:
-        return torch.empty(0).is_cpu
-    return torch._C._get_default_device() == "cpu"
-
-
-# Workers
-
-
-def set_worker_dataset(dataset: object) -> None:
-    object.__setattr__(get_worker_info(), "dataset", dataset)
-
-
-def sendable_failure(unsendable: object) -> ExceptionWrapper:
-    """What a worker sends for a result that would not pickle. Call it while handling that error."""
-    if not isinstance(unsendable, ExceptionWrapper):
-        return ExceptionWrapper(where="while a DataLoader worker pickled a batch")
-    # An exception class that was defined inside a function gives way to its nearest built-in base.
-    bases = getattr(unsendable.exc_type, "__mro__", ())
-    unsendable.exc_type = next(base for base in bases if base.__module__ == "builtins")
-    return unsendable
-
-
-# Iterators
 
 
 class Remarked(NamedTuple):
@@ -225,7 +108,7 @@ class _RoutedIterator(_BaseDataLoaderIter):
         return batch
 
 
-class _InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
+class InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], route: Route, **options: Any) -> None:
         super().__init__(loader, route, **options)
         if route.fetcher is not None:
@@ -249,7 +132,7 @@ class _InProcessIterator(_RoutedIterator, _SingleProcessDataLoaderIter):
         return batch
 
 
-class _WorkerlessIterator(_InProcessIterator):
+class WorkerlessIterator(InProcessIterator):
     """Fetches in this process, but uses the sampler and the generators as workers would."""
 
     # Programs' clean-up code reads this.
@@ -282,7 +165,7 @@ def _drawn_ahead(batches: Iterator[Any], depth: int) -> Iterator[Any]:
     yield from drawn
 
 
-class _WorkerIterator(_RoutedIterator, _MultiProcessingDataLoaderIter):
+class WorkerIterator(_RoutedIterator, _MultiProcessingDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], route: Route, channel: Channel) -> None:
         self._channel, self._owner = channel, os.getpid()
         kept = _KEPT_UNTIL_SHUTDOWN.setdefault(id(self), [channel])
@@ -323,7 +206,7 @@ class _WorkerIterator(_RoutedIterator, _MultiProcessingDataLoaderIter):
 # When an iterator dies in a cycle, the collector would close its pipes before it can use them to
 # stop its workers.
 _KEPT_UNTIL_SHUTDOWN: dict[int, list[Any]] = {}
-_WORKER_ITERATORS: weakref.WeakSet[_WorkerIterator] = weakref.WeakSet()
+_WORKER_ITERATORS: weakref.WeakSet[WorkerIterator] = weakref.WeakSet()
 
 
 def _disown_workers() -> None:
@@ -336,68 +219,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_workers)
 
 
-def index_sampler_of(loader: DataLoader[Any]) -> Any:
-    """Whichever of the batch sampler and the sampler gives one item for each step."""
-    return loader._index_sampler
-
-
 def batches_used(iterator: Any) -> int:
     """How many batches of indices an iterator of torch's, or of ours, has finished with."""
     if isinstance(iterator, _MultiProcessingDataLoaderIter) and iterator._in_order:
         return int(iterator._rcvd_idx)  # A timeout, unlike other errors, uses up no batch.
     return int(getattr(iterator, "_num_yielded", 0) + getattr(iterator, "num_lost", 0))
-
-
-class RoutedLoader(DataLoader[T_co]):
-    """torch's loader, with torch's iterators running over a `Route`."""
-
-    def _croupier_route(self) -> Route:
-        raise NotImplementedError
-
-    def __iter__(self) -> _BaseDataLoaderIter:
-        if not getattr(self._iterator, "is_reusable", True):
-            self._iterator = None
-        return super().__iter__()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_iterator": None}
-
-    def _get_iterator(self) -> _BaseDataLoaderIter:
-        if patched_method(self) is not None:
-            return super()._get_iterator()
-        route = self._croupier_route()
-        if route.channel is not None:
-            self.check_worker_number_rationality()
-            return _WorkerIterator(self, route, route.channel)
-        return (_WorkerlessIterator if self.num_workers > 0 else _InProcessIterator)(self, route)
-
-
-# What our iterators stand in for. Profilers and the like hook in by patching these.
-_REPLACED_METHODS = [
-    (owner, name, stock(owner, name))
-    for owner, name in (
-        (_BaseDataLoaderIter, "__next__"),
-        (_SingleProcessDataLoaderIter, "_next_data"),
-        (fetch._MapDatasetFetcher, "fetch"),
-    )
-]
-_GET_ITERATOR = stock(DataLoader, "_get_iterator")
-
-
-def patched_method(loader: RoutedLoader[Any]) -> str | None:
-    """A method of torch's that was patched or mixed in, so that only torch's iterators will do."""
-    if super(RoutedLoader, type(loader))._get_iterator is not _GET_ITERATOR:
-        return "_get_iterator"
-    for owner, name, own in _REPLACED_METHODS:
-        if getattr(owner, name) is not own:
-            return name
-    return None
-
-
-def iterator_override(loader: RoutedLoader[Any]) -> str | None:
-    """The name of a method by which the loader's class makes its own iterator, if it has one."""
-    for name in ("__iter__", "_get_iterator"):
-        owner = next(cls for cls in type(loader).__mro__ if name in vars(cls))
-        if owner.__module__.partition(".")[0] != "croupier":
-            return name
-    return None

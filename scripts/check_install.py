@@ -1,0 +1,38 @@
+"""Installs each argument (a wheel, an sdist or a git URL) in turn into a new environment outside
+the checkout, and runs the README's example there."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+README = Path(__file__).parent.parent / "README.md"
+
+CHECKS = """
+import pathlib, sys, croupier
+package = pathlib.Path(croupier.__file__).parent
+assert package.is_relative_to(sys.prefix), f"{package} is not the installed copy"
+assert (package / "py.typed").exists() and (package / "_core.pyi").exists(), "types are missing"
+assert "whole-batch" in DataLoader(dataset).explain()
+"""
+
+
+def main(sources: list[str]) -> None:
+    example = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.S)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        venv.create(folder, with_pip=True)
+        python = Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
+        pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+        for source in sources:
+            subprocess.run([*pip, "install", "--no-compile", source], check=True)
+            subprocess.run([python, "-I", "-c", example + CHECKS], cwd=folder, check=True)
+            subprocess.run([*pip, "uninstall", "--yes", "croupier"], check=True)
+            print(f"{source} installs, and runs the README's example")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(sys.argv[1:])
