@@ -70,6 +70,7 @@ def huge_batch_sampler() -> list[Result]:
 
 def single_indices() -> Iterator[Result]:
     generator, keys = np.random.default_rng(0), list(range(N))
+    key_array = np.array(keys)
     floor = Peer("making the ints", partial(exhaust, range(N)), NEAR_THE_FLOOR)
     for work, make, in_numpy in (
         ("`RandomSampler`", lambda data: data.RandomSampler(keys), generator.permutation),
@@ -81,7 +82,7 @@ def single_indices() -> Iterator[Result]:
         (
             "`SubsetRandomSampler` of a list",
             lambda data: data.SubsetRandomSampler(keys),
-            lambda _: generator.permutation(keys),
+            lambda _: generator.permutation(key_array),
         ),
     ):
         yield from against_torch(

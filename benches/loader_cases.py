@@ -142,7 +142,7 @@ def training() -> list[Result]:
     )
     others = {"torch": theirs, **array_loaders(columns, BATCH)}
     peers = [Peer(name, partial(_train, epoch, epochs)) for name, epoch in others.items()]
-    work = "Training a 32-64-10 network for 3 epochs on a table of 30,000"
+    work = "Training a 32-64-10 network on a table of 30,000"
     return compare(work, rows * epochs, partial(_train, ours, epochs), *peers)
 
 

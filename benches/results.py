@@ -9,7 +9,7 @@ SAVED = Path(__file__).with_name("results.json")
 
 HEADER = "| Work | Croupier | Times as good as (target) |\n|---|--:|---|"
 
-_SCALES = {"s": [("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)], "B": [("kB", 1e3), ("B", 1)]}
+_SCALES = {"s": [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)], "B": [("kB", 1e3), ("B", 1)]}
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Result:
 
     def _ratio_to(self, peer: Against) -> str:
         ratio, target = peer.cost / self.cost, peer.target
-        text = f"{peer.name} {_rounded(ratio)}x"
+        text = f"{peer.name} {times(ratio)}"
         # Being ahead is the target that goes without saying.
         if target is None or target == 1 <= ratio:
             return text
-        return text + _verdict(f"{_rounded(target)}x", ratio >= target)
+        return text + _verdict(times(target), ratio >= target)
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class Run:
             for title, rows in stored["sections"].items()
         }
         return cls(stored["machine"], sections)
+
+
+def times(ratio: float) -> str:
+    return f"{_rounded(ratio)}x"
 
 
 def _rounded(value: float) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 import croupier
 import pytest
 import torch
+from torch.multiprocessing.reductions import shared_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -24,7 +25,8 @@ SAMPLES = [(row, row[:9]) for row in X]
 
 def usage():
     gc.collect()
-    # The interpreter's cache of attribute look-ups fills slowly with strings.
+    # Two caches of limited size fill slowly: torch's of shared memory, and Python's of names.
+    shared_cache.free_dead_references()
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     time.sleep(0.3)  # The threads that fed the workers end by themselves.
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -63,6 +65,6 @@ def test_many_epochs(loader_class, dataset, options, epochs):
     run(epochs)
     handles_after, objects_after, resident_after = usage()
     assert handles_after == handles
-    # Caches may fill, but one object for each epoch, or one batch in twenty, is too much.
+    # One object for each epoch, or one batch in twenty, is too much.
     assert objects_after - objects < max(epochs // 2, 50)
     assert resident_after - resident < 20 * 2**20

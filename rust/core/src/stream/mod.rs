@@ -27,8 +27,10 @@ pub use token_budget::{Budget, TokenBatches};
 pub use uniform::UniformDraws;
 pub use weighted_order::WeightedOrder;
 
+use bytemuck::Pod;
+
 use self::forward_shuffle::ForwardShuffle;
-use self::inside_out_shuffle::InsideOutShuffle;
+use self::inside_out_shuffle::{InsideOutShuffle, Slot};
 use crate::memory::{zeroed, zeroed_dense};
 use crate::random::WordSource;
 use crate::{Error, Interrupt, Result};
@@ -98,20 +100,19 @@ pub fn shuffle(
             if is_sparse { zeroed(n, SHUFFLE)? } else { zeroed_dense(n, SHUFFLE, interrupt)? };
         Ok(Box::new(ForwardShuffle::new(slots, count, source.lend(words, interrupt)?)))
     } else if u32::try_from(n).is_ok() {
-        let slots = zeroed_dense::<u32>(n, SHUFFLE, interrupt)?;
-        Ok(Box::new(InsideOutShuffle::new(
-            slots,
-            count,
-            source.lend(words, interrupt)?,
-            interrupt,
-        )?))
+        inside_out::<u32>(n, count, words, source, interrupt)
     } else {
-        let slots = zeroed_dense::<usize>(n, SHUFFLE, interrupt)?;
-        Ok(Box::new(InsideOutShuffle::new(
-            slots,
-            count,
-            source.lend(words, interrupt)?,
-            interrupt,
-        )?))
+        inside_out::<usize>(n, count, words, source, interrupt)
     }
+}
+
+fn inside_out<S: Slot + Pod>(
+    n: usize,
+    count: usize,
+    words: usize,
+    source: &mut dyn WordSource,
+    interrupt: &mut Interrupt,
+) -> Result<Box<dyn IndexStream>> {
+    let slots = zeroed_dense::<S>(n, SHUFFLE, interrupt)?;
+    Ok(Box::new(InsideOutShuffle::new(slots, count, source.lend(words, interrupt)?, interrupt)?))
 }
