@@ -121,6 +121,11 @@ def test_the_loader_warns_of_labels_for_another_dataset():
         iter(croupier.DataLoader(range(600), sampler=ClassBalancedSampler(TEN)))
 
 
+def test_the_loader_warns_of_sources_that_are_not_its_dataset():
+    with pytest.warns(UserWarning, match="sources have 7 samples, but the dataset has 9"):
+        iter(croupier.DataLoader(range(9), sampler=MixtureSampler([3, 4], [1, 1])))
+
+
 def test_a_copys_labels_are_read_only_too():
     with pytest.raises(ValueError, match="read-only"):
         copy.deepcopy(ClassBalancedSampler(TEN)).labels[0] = 1

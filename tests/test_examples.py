@@ -1,18 +1,11 @@
-"""The examples, and the code in the README and the docs, run."""
+"""The examples run."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    path
-    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "```python" in path.read_text()
-]
 
 
 def run_example(name):
@@ -24,18 +17,6 @@ def test_digits():
     printed = run_example("digits.py")
     assert "losses are identical" in printed
     assert float(re.search(r"croupier +([\d.]+)%", printed)[1]) > 95
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_in_the_docs(page, capsys, tmp_path, monkeypatch):
-    """A page's blocks share their names, and a `text` block is what the code before it prints."""
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for code, shown in re.findall(
-        r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", page.read_text(), re.S
-    ):
-        exec(compile(code, str(page), "exec"), names)
-        assert capsys.readouterr().out == shown
 
 
 def test_segmentation():

@@ -9,7 +9,12 @@ import torch.utils.data as theirs
 
 from croupier._inputs import plain
 from croupier.dataloader._warning import warn_caller
-from croupier.sampler import ClassBalancedSampler, ClassBatchSampler, TokenBudgetBatchSampler
+from croupier.sampler import (
+    ClassBalancedSampler,
+    ClassBatchSampler,
+    MixtureSampler,
+    TokenBudgetBatchSampler,
+)
 from croupier.sampler._batch import batches, is_stock_batch_sampler
 from croupier.sampler._own import StreamBatchSampler, is_own_batch_sampler, own_batches
 from croupier.sampler._passes import is_registered, open_pass
@@ -72,14 +77,19 @@ def describe_indices(sampler: Any) -> str:
 def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
     """Catches a weight for each class, or the labels of a whole dataset given for a split of it."""
     items = unsharded(item_sampler(sampler))
-    if not isinstance(items, _WITH_ONE_FOR_EACH_SAMPLE):
+    if not isinstance(items, _DESCRIBING_THE_DATASET):
         return
-    name = next(name for cls, name in _ONE_FOR_EACH_SAMPLE.items() if isinstance(items, cls))
+    name = next(name for cls, name in _DESCRIPTIONS.items() if isinstance(items, cls))
     try:
-        given, samples = len(getattr(items, name)), len(dataset)
+        given = (
+            sum(items._sizes()) if isinstance(items, MixtureSampler) else len(getattr(items, name))
+        )
+        samples = len(dataset)
     except Exception:
         return  # A subclass need not keep that attribute, nor a dataset know its length.
-    if given != samples:
+    if given != samples and name == "sources":
+        warn_caller(f"MixtureSampler's sources have {given} samples, but the dataset has {samples}")
+    elif given != samples:
         hint = "class_weights[labels]" if given < samples else f"{name}[subset.indices]"
         question = f": did you mean {hint}?" if name == "weights" or given > samples else ""
         warn_caller(
@@ -88,10 +98,11 @@ def warn_of_mismatched_length(sampler: Any, dataset: Any) -> None:
         )
 
 
-_ONE_FOR_EACH_SAMPLE = {
+_DESCRIPTIONS = {
     theirs.WeightedRandomSampler: "weights",
     ClassBalancedSampler: "labels",
     ClassBatchSampler: "labels",
     TokenBudgetBatchSampler: "lengths",
+    MixtureSampler: "sources",
 }
-_WITH_ONE_FOR_EACH_SAMPLE = tuple(_ONE_FOR_EACH_SAMPLE)
+_DESCRIBING_THE_DATASET = tuple(_DESCRIPTIONS)

@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn only_large_work_is_shared_and_within_the_limit() {
         assert_eq!(threads_used(2 * ITEMS_PER_THREAD - 1), 1);
-        assert!((2..=3).contains(&threads_used(50 * ITEMS_PER_THREAD)));
+        assert!((2..=3).contains(&threads_used(3 * ITEMS_PER_ROUND)));
     }
 
     #[test]
