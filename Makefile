@@ -36,7 +36,7 @@ check-wheel: wheel
 check-installs: wheel
 	$(BIN)/python scripts/check_install.py dist/* git+file://$(CURDIR)
 
-# Needs no Rust and no build: only $(PYTHON) with the wheel and pytest.
+# Needs no Rust and no build: only $(PYTHON) with the wheel, pytest and pillow.
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
 	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . tests/test_gpu.py

@@ -84,7 +84,7 @@ class _Timer:
         for _ in range(self._repeats):
             result = self._function()
         seconds = time.perf_counter() - start
-        del result  # Freeing what was returned is no part of the work.
+        del result  # Freeing a large result is no part of the work.
         return seconds / self._repeats
 
 

@@ -90,7 +90,7 @@ def single_indices() -> Iterator[Result]:
             N,
             1,
             lambda data, make=make: exhaust(make(data)),
-            Peer("NumPy", lambda in_numpy=in_numpy: exhaust(in_numpy(N).tolist())),
+            Peer("NumPy", lambda in_numpy=in_numpy: exhaust(memoryview(in_numpy(N)))),
             floor,
         )
 
@@ -148,7 +148,7 @@ def distributed() -> list[Result]:
         N,
         7,
         run,
-        Peer("NumPy", lambda: exhaust(np.random.default_rng(0).permutation(N)[3::8].tolist())),
+        Peer("NumPy", lambda: exhaust(memoryview(np.random.default_rng(0).permutation(N)[3::8]))),
         Peer("making the ints", partial(exhaust, range(3, N, 8)), NEAR_THE_FLOOR),
     )
 

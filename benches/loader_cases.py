@@ -82,7 +82,7 @@ def huge_table() -> list[Result]:
 def table_with_workers() -> list[Result]:
     dataset = torch_data.TensorDataset(*table_columns())
     return loaders(
-        "Table of 1M, `num_workers=2`",
+        "Table of 1M, `num_workers=2` (Croupier starts none)",
         120,
         lambda data: data.DataLoader(dataset, BATCH, shuffle=True, num_workers=2),
     )

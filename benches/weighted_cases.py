@@ -20,7 +20,7 @@ Builder = Callable[[Any], Callable[[int], Any]]
 
 def _ours(weights: Any) -> Callable[[int], Any]:
     """The peers give arrays, and so does the stream that the loader reads."""
-    return Pass(iter([Stream.weighted(weights, 2**62, True, 0, None)])).next_array
+    return Pass(iter([Stream.weighted(torch.from_numpy(weights), 2**62, True, 0)])).next_array
 
 
 def _vose(weights: Any) -> Callable[[int], Any]:
@@ -46,7 +46,12 @@ def alias() -> Iterator[Result]:
     peers = [Peer(name, partial(build, weights), 2.5) for name, build in builders.items()]
     yield from compare("Building an alias table, 10M", N, partial(_ours, weights), *peers)
     peers = [Peer(name, partial(build(weights), N), 6) for name, build in builders.items()]
-    yield from compare("10M draws from it, as an array", N, partial(_ours(weights), N), *peers)
+    yield from compare(
+        "10M draws from it, as the array that the loader reads",
+        N,
+        partial(_ours(weights), N),
+        *peers,
+    )
 
 
 def _with_replacement(n: int, target: float) -> list[Result]:
@@ -55,7 +60,7 @@ def _with_replacement(n: int, target: float) -> list[Result]:
     builders = _builders()
     builders["NumPy"] = lambda weights: partial(generator.choice, n, p=weights / weights.sum())
     peers = [
-        Peer(name, lambda build=build: exhaust(build(weights)(n).tolist()))
+        Peer(name, lambda build=build: exhaust(memoryview(build(weights)(n))))
         for name, build in builders.items()
     ]
     ours, theirs = (data.WeightedRandomSampler(weights, n) for data in (croupier, torch_data))

@@ -2,6 +2,7 @@
 the checkout, and runs the README's example there."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,9 @@ def main(sources: list[str]) -> None:
         python = Path(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
         pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
         for source in sources:
-            subprocess.run([*pip, "install", "--no-compile", source], check=True)
+            # pip would reuse the wheel that it last built from an sdist of the same path.
+            fresh = shutil.copy(source, folder) if Path(source).is_file() else source
+            subprocess.run([*pip, "install", "--no-compile", fresh], check=True)
             subprocess.run([python, "-I", "-c", example + CHECKS], cwd=folder, check=True)
             subprocess.run([*pip, "uninstall", "--yes", "croupier"], check=True)
             print(f"{source} installs, and runs the README's example")

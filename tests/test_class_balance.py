@@ -121,6 +121,18 @@ def test_the_loader_warns_of_labels_for_another_dataset():
         iter(croupier.DataLoader(range(600), sampler=ClassBalancedSampler(TEN)))
 
 
+@pytest.mark.parametrize("sampler", [ClassBalancedSampler(TEN), croupier.ShardedSampler(range(9))])
+def test_an_index_sampler_is_refused_as_a_batch_sampler(sampler):
+    with pytest.raises(TypeError, match="pass it as sampler="):
+        list(croupier.DataLoader(TEN, batch_sampler=sampler))
+
+
+def test_that_warning_sees_through_sharded_batches():
+    batches = croupier.ShardedSampler(croupier.BatchSampler(ClassBalancedSampler(TEN), 2, False))
+    with pytest.warns(UserWarning, match=r"len\(labels\) is 550"):
+        next(iter(croupier.DataLoader(range(600), batch_sampler=batches)))
+
+
 def test_the_loader_warns_of_sources_that_are_not_its_dataset():
     with pytest.warns(UserWarning, match="sources have 7 samples, but the dataset has 9"):
         iter(croupier.DataLoader(range(9), sampler=MixtureSampler([3, 4], [1, 1])))

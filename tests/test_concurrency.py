@@ -90,11 +90,41 @@ def test_a_fork_in_mid_pass_continues_on_both_sides():
     assert parent == child
 
 
-def test_threads_that_share_an_iterator_lose_no_batch():
-    batches = iter(croupier.DataLoader(torch.arange(200)[:, None].expand(200, 2**17), 2))
+def taken_by_threads(batches):
+    """As in torch, a thread that comes while another is inside the sampler gets a `ValueError`."""
+
+    def take_all(_):
+        taken = []
+        while (batch := outcome(batches.__next__)) is not StopIteration:
+            taken += [] if batch is ValueError else [batch]
+        return taken
+
     with ThreadPoolExecutor(3) as pool:
-        shares = pool.map(lambda _: [int(batch[0, 0]) for batch in batches], range(3))
-    assert sorted(first for share in shares for first in share) == list(range(0, 200, 2))
+        return [batch for share in pool.map(take_all, range(3)) for batch in share]
+
+
+@pytest.mark.parametrize(("batch_size", "width"), [(7, 1), (50_000, 1), (2, 2**16)])
+def test_threads_that_share_an_iterator_get_each_row_once(batch_size, width):
+    indices = torch.arange(100 * batch_size)
+    loader = croupier.DataLoader(indices[:, None].expand(-1, width), batch_size, shuffle=True)
+    assert torch.equal(torch.cat(taken_by_threads(iter(loader)))[:, -1].sort().values, indices)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: croupier.RandomSampler(range(n)),
+        lambda n: croupier.SubsetRandomSampler(range(n)),
+        lambda n: croupier.WeightedRandomSampler(torch.ones(n), n, replacement=False),
+        lambda n: croupier.ClassBalancedSampler(np.arange(n) % 2),
+        lambda n: croupier.TokenBudgetBatchSampler(np.ones(n, int), 100),
+        lambda n: croupier.ShardedSampler(croupier.TokenBudgetBatchSampler(np.ones(n, int), 100)),
+    ],
+)
+def test_threads_that_share_a_samplers_iterator_get_each_index_once(make):
+    # Setting up a pass of this length gives up the GIL.
+    for _ in range(3):
+        assert np.array_equal(np.sort(taken_by_threads(iter(make(50_000))), None), range(50_000))
 
 
 def test_a_half_built_batch_is_hidden_from_the_collector():
@@ -124,6 +154,13 @@ def test_a_signal_handler_that_frees_the_weights(replacement):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_weights_that_are_moved_just_before_they_are_read(monkeypatch):
+    weights = torch.zeros(10_000_000, dtype=torch.double).index_fill_(0, torch.tensor(5), 1)
+    move = lambda _: int(weights.share_memory_().is_shared())  # noqa: E731
+    monkeypatch.setattr("croupier.sampler._weighted.draw_key", move)
+    assert list(croupier.WeightedRandomSampler(weights, 2)) == [5, 5]
 
 
 def test_an_index_whose_own_code_frees_a_tensor_of_the_batch():
@@ -205,19 +242,3 @@ def test_a_fork_while_another_thread_gathers():
     is_over.set()
     """
     assert run_python(RACE + script).split() == ["0"] * 15
-
-
-@pytest.mark.parametrize("batch_size", [7, 50_000])
-def test_threads_that_share_a_shuffle_get_each_index_once(batch_size):
-    """As in torch, one that comes while another is inside the sampler gets a `ValueError`."""
-    batches = iter(croupier.DataLoader(torch.arange(n := 300 * batch_size), batch_size, True))
-
-    def take_all(_):
-        taken = []
-        while (batch := outcome(batches.__next__)) is not StopIteration:
-            taken += [] if batch is ValueError else [batch]
-        return taken
-
-    with ThreadPoolExecutor(3) as pool:
-        taken = [batch for share in pool.map(take_all, range(3)) for batch in share]
-    assert torch.equal(torch.bincount(torch.cat(taken)), torch.ones(n, dtype=torch.int64))

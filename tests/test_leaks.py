@@ -1,10 +1,11 @@
 """Epoch after epoch leaves no memory, thread or descriptor behind."""
 
 import gc
+import mmap
 import os
-import resource
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import croupier
@@ -24,14 +25,24 @@ SAMPLES = [(row, row[:9]) for row in X]
 
 
 def usage():
-    gc.collect()
+    time.sleep(0.3)  # The threads that fed the workers end by themselves.
     # Two caches of limited size fill slowly: torch's of shared memory, and Python's of names.
     shared_cache.free_dead_references()
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    time.sleep(0.3)  # The threads that fed the workers end by themselves.
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    gc.collect()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
     handles = [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
     return handles, sys.getallocatedblocks(), resident
+
+
+def test_an_abandoned_pass_of_a_sampler_is_freed_even_in_a_cycle():
+    sampler = croupier.RandomSampler(range(5000))
+    sampler.indices = iter(sampler)
+    next(sampler.indices)
+    alive = weakref.ref(sampler)
+    del sampler
+    gc.collect()
+    assert alive() is None
 
 
 @pytest.mark.parametrize(

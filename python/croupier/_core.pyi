@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, final
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ __all__ = [
     "class_batch_stream",
     "dict_columns",
     "index_array",
+    "ints_in",
     "locate",
     "locate_one",
     "mixture_stream",
@@ -35,8 +36,6 @@ __all__ = [
     "write_numbers",
 ]
 
-_Guard: TypeAlias = Callable[[], None] | None
-
 @final
 class PrivateGenerator:
     def __new__(cls, seed: int) -> Self: ...
@@ -50,9 +49,7 @@ class Stream:
     @staticmethod
     def uniform(n: int, count: int, generator: torch.Generator | PrivateGenerator) -> Stream: ...
     @staticmethod
-    def weighted(
-        weights: NDArray[np.float64], count: int, replacement: bool, key: int, guard: _Guard
-    ) -> Stream: ...
+    def weighted(weights: torch.Tensor, count: int, replacement: bool, key: int) -> Stream: ...
     @staticmethod
     def lazy_shuffle(n: int, key: int) -> Stream: ...
     @staticmethod
@@ -113,8 +110,9 @@ class Gather:
         self, indices: NDArray[np.int64], outputs: Sequence[torch.Tensor | None] | None = None, /
     ) -> list[Any] | None: ...
 
-def check_weights(weights: NDArray[np.float64], guard: _Guard) -> None: ...
+def check_weights(weights: torch.Tensor) -> None: ...
 def index_array(items: list[Any]) -> NDArray[np.int64] | None: ...
+def ints_in(blocks: Iterator[bytes]) -> Iterator[int]: ...
 def locate(
     cumulative_sizes: Sequence[int], indices: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...

@@ -2,17 +2,30 @@
 
 import math
 import operator
-from collections.abc import Sequence, Sized
-from typing import Any, TypeGuard
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import Dataset
 
 from croupier import _core
 
 IndexArray = NDArray[np.int64]
 Keys = Sequence[Any] | torch.Tensor | NDArray[Any]
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Items(Protocol[T_co]):
+    """A list, an array or a tensor. `__iter__` keeps torch's datasets, and their types, apart."""
+
+    def __getitem__(self, index: Any, /) -> T_co: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+Indexable: TypeAlias = Dataset[T_co] | _Items[T_co]
 
 NUMPY_ARRAYS = (np.ndarray, np.memmap)
 

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch.utils.data as theirs
 
 from croupier._core import Stream
 from croupier._drop_in import DropIn, forward_to
-from croupier._inputs import integer, plain, positive
+from croupier._inputs import Indexable, integer, plain, positive
 from croupier.sampler._generators import draws_on_cpu, private_generator
 from croupier.sampler._orders import IndexOrder, Order
 from croupier.sampler._passes import IndexPass, is_registered, register
@@ -23,8 +23,8 @@ class DistributedSampler(theirs.DistributedSampler[T_co], DropIn):
     """One rank's share of a dataset, with torch's indices. Call `set_epoch` before each epoch."""
 
     def __init__(
-        self,
-        dataset: theirs.Dataset[Any],
+        self: "DistributedSampler[int]",
+        dataset: Indexable[Any],
         num_replicas: int | None = None,
         rank: int | None = None,
         shuffle: bool = True,
@@ -41,7 +41,9 @@ class DistributedSampler(theirs.DistributedSampler[T_co], DropIn):
             num_replicas = positive("num_replicas", num_replicas, below=2**63)
         if rank is not None:
             rank = integer("rank", rank)
-        super().__init__(dataset, num_replicas, rank, shuffle, plain(seed), drop_last)
+        super().__init__(
+            cast(theirs.Dataset[Any], dataset), num_replicas, rank, shuffle, plain(seed), drop_last
+        )
 
     def __iter__(self) -> Iterator[T_co]:
         indices = _distributed_pass(self)

@@ -1,7 +1,7 @@
 """A user's program, for `mypy --strict`. Each `type: ignore` marks a mistake that it must catch."""
 
 from collections.abc import Iterator
-from typing import assert_type
+from typing import Any, assert_type
 
 import croupier as data
 import numpy as np
@@ -21,6 +21,11 @@ class Samples(data.Dataset[Sample]):
         return torch.ones(3), index % 2
 
 
+class ByName(data.Dataset[int]):
+    def __getitem__(self, index: str) -> int:
+        return len(index)
+
+
 def takes_torchs(loader: torch.utils.data.DataLoader[Sample]) -> int:
     return len(loader)
 
@@ -30,6 +35,7 @@ loader = data.DataLoader(dataset, 4, shuffle=True, device="cpu", collate_fn=data
 assert_type(loader, data.DataLoader[Sample])
 assert_type(loader.dataset[0], Sample)
 assert_type(loader.explain(), str)
+assert_type(data.DataLoader(data.ChainDataset([])), data.DataLoader[Any])
 takes_torchs(loader)
 for x, y in loader:
     x.sum() + y
@@ -40,6 +46,14 @@ assert_type(train[0], Sample)
 assert_type(train + test, data.ConcatDataset[Sample])
 assert_type(data.ConcatDataset([train, test])[0], Sample)
 assert_type(data.Subset(dataset, np.arange(3)), data.Subset[Sample])
+assert_type(data.DataLoader(torch.ones(4, 2)), data.DataLoader[torch.Tensor])
+assert_type(data.DataLoader([{"a": 1}]), data.DataLoader[dict[str, int]])
+assert_type(data.ConcatDataset(["ab", "c"])[0], str)
+assert_type(data.random_split(["a", "b"], [1, 1])[0], data.Subset[str])
+assert_type(iter(DistributedSampler(dataset, 2, 0)), Iterator[int])
+data.ConcatDataset.locate(dataset + dataset, [0])
+assert_type(data.DataLoader(ByName(), sampler=["a"]), data.DataLoader[int])
+assert_type(data.DataLoader(data.TensorDataset()), data.DataLoader[tuple[torch.Tensor, ...]])
 assert_type(data.randperm(5), torch.Tensor)
 
 assert_type(iter(data.RandomSampler(dataset)), Iterator[int])
@@ -76,5 +90,5 @@ def mistakes() -> None:
     data.ResumableDataLoader(dataset, drop_lst=True)  # type: ignore[call-arg]
     data.DataLoader(dataset, batch_sampler=samplers[0])  # type: ignore[arg-type]
     data.ShardedSampler(samplers[0], tail="short")  # type: ignore[arg-type]
-    takes_torchs(data.DataLoader(data.TensorDataset(torch.ones(1))))  # type: ignore[arg-type]
+    takes_torchs(data.DataLoader(ByName()))  # type: ignore[arg-type]
     print(data.DataLoder)  # type: ignore[attr-defined]

@@ -12,10 +12,10 @@ from torch.utils.data.dataloader import (
 from croupier._stock import stock
 from croupier._torch_internals.iterators import (
     InProcessIterator,
-    Route,
     WorkerIterator,
     WorkerlessIterator,
 )
+from croupier._torch_internals.route import Route
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from croupier._memory import Allocator
-from croupier._torch_internals.iterators import Remarked
+from croupier._torch_internals.route import Remarked
 from croupier.collate._context import CURRENT, Collation
 from croupier.dataloader._warning import warn_caller
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Collator:
     """The user's `collate_fn`, run so that Croupier's collate functions can see the loader."""
 

@@ -89,6 +89,7 @@ class Column(NamedTuple):
 
 
 def is_in_host_memory(tensor: torch.Tensor) -> bool:
+    """Tests replace this, to run the path for GPU tensors without a GPU."""
     return tensor.is_cpu
 
 

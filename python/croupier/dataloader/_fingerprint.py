@@ -17,6 +17,8 @@ from croupier.sampler._weighted import weight_values
 
 
 def fingerprint(sampler: Any) -> str:
+    if isinstance(sampler, range):
+        return repr(sampler)
     try:
         name, settings = _settings(sampler)
     except AttributeError:  # A subclass need not keep its base's attributes.
@@ -91,10 +93,10 @@ def _settings(s: Any) -> tuple[str, dict[str, Any]]:
             }
         case ours.ClassBatchSampler():
             return "ClassBatchSampler", {"labels": s._classes.numbers, "shape": s._shape()}
-    indices = None if isinstance(s, range) else as_index_array(s)
+    indices = as_index_array(s)
     if indices is not None:
         return "indices", {"values": indices}
-    return (repr(s) if isinstance(s, range) else type(s).__name__), {}
+    return type(s).__name__, {}
 
 
 def _summary(value: Any) -> str:

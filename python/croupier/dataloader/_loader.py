@@ -1,15 +1,15 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
-from croupier._inputs import plain
-from croupier._torch_internals.iterators import Route
+from croupier._inputs import Indexable, plain
 from croupier._torch_internals.loader import RoutedLoader, index_sampler_of
+from croupier._torch_internals.route import Route
 from croupier.collate import default_collate
 from croupier.dataloader._device import Mapped, checked_device, deliver_on
 from croupier.dataloader._explain import explain
@@ -42,7 +42,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
 
     def __init__(
         self,
-        dataset: theirs.Dataset[T_co],
+        dataset: Indexable[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: theirs.Sampler[Any] | Iterable[Any] | None = None,
@@ -66,7 +66,7 @@ class DataLoader(RoutedLoader[T_co], DropIn):
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = default_collate
         super().__init__(
-            dataset,
+            cast(theirs.Dataset[T_co], dataset),
             batch_size=plain(batch_size),
             shuffle=plain(shuffle),
             sampler=sampler,

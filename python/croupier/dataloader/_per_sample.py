@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch.utils.data as theirs
@@ -36,7 +37,12 @@ class PerSampleFetcher:
             (samples,), known_keys = _read_each(self.dataset, [keys], [keys]), None
         else:
             known_keys = keys if type(keys) is list else None
-            samples = _read(self.dataset, keys, known_keys)
+            try:
+                samples = _read(self.dataset, keys, known_keys)
+            except TypeError as error:
+                if isinstance(keys, Integral):
+                    error.add_note("batch_sampler= gave a single index; pass it as sampler=")
+                raise
         try:
             return self.collate(samples, known_keys)
         except StopIteration as error:

@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 
 class PlanBuilder:
     def __init__(self, imitates: Imitated) -> None:
-        self.gather = GatherPlan()
+        self.tree = GatherPlan()
         self._imitates = imitates
         self._arrays: list[Any] = []
         self._sample_types: set[type] = set()
@@ -82,9 +82,9 @@ class PlanBuilder:
             children = [plan_part(*item) for item in items]
             structures = tuple(child.structure for child in children)
             depth = max(child.depth for child in children) + 1
-            number = self.gather.add_stack([child.number for child in children])
+            number = self.tree.add_stack([child.number for child in children])
         if isinstance(parts, list | dict):
-            self.gather.watch_items(number, parts)
+            self.tree.watch_items(number, parts)
         self._sample_types.add(sample_type)
         special = None if sample_type in (tuple, list, dict) else sample_type
         return Node(number, Fields(structures, keys, special, parts), depth)
@@ -95,7 +95,7 @@ class PlanBuilder:
             columns.append(column := self.column(array, path))
             described.append((array, column.is_channels_last, column.device is None))
             self._arrays.append(array)
-        return self.gather.add_arrays(described), tuple(columns)
+        return self.tree.add_arrays(described), tuple(columns)
 
     def column(self, array: Any, path: str) -> Column:
         is_tensor = type(array) is torch.Tensor
@@ -118,7 +118,7 @@ class PlanBuilder:
                 )
         columns = columns_of(root.structure)
         formats = [column.gathered_as for column in columns]
-        gather = self.gather.finish(root.number, formats, from_dlpack_capsule)
+        gather = self.tree.finish(root.number, formats, from_dlpack_capsule)
         return Plan(gather, root.structure, columns, self._arrays, self._imitates)
 
 

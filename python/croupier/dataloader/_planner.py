@@ -65,7 +65,7 @@ class _Planner(PlanBuilder):
             raise Obstacle(*_TOO_DEEP)
         for name in (*attributes, COMPACT):
             if name in vars(dataset):
-                self.gather.watch_entry(node.number, vars(dataset), name)
+                self.tree.watch_entry(node.number, vars(dataset), name)
         return node
 
     def _hand_written(self, dataset: Any, path: str) -> tuple[Node, tuple[str, ...]]:
@@ -111,7 +111,7 @@ class _Planner(PlanBuilder):
         if not (0 < length <= len(array) and stride > 0):
             raise Obstacle(f"{path} has no windows", "give it a length and a stride that fit")
         node = self.array(all_windows(array, length, stride), f"{path}.array")
-        self.gather.watch_array(node.number, array)
+        self.tree.watch_array(node.number, array)
         return node
 
     def tensor_dataset(self, dataset: Any, path: str) -> Node:
@@ -130,7 +130,7 @@ class _Planner(PlanBuilder):
             table = np.asarray(compact)
         else:
             table = _index_table(_attribute(dataset, "indices", path), f"{path}.indices")
-        return Node(self.gather.add_subset(child.number, table), child.structure, child.depth + 1)
+        return Node(self.tree.add_subset(child.number, table), child.structure, child.depth + 1)
 
     def concat(self, dataset: Any, path: str) -> Node:
         parts = _attribute(dataset, "datasets", path, list)
@@ -156,7 +156,7 @@ class _Planner(PlanBuilder):
                 )
         numbers = [children[at].number if at in children else None for at in range(len(parts))]
         depth = max(child.depth for child in children.values()) + 1
-        return Node(self.gather.add_concat(numbers, parts, ends), first.structure, depth)
+        return Node(self.tree.add_concat(numbers, parts, ends), first.structure, depth)
 
 
 _METHODS = ("__getitem__", "__getitems__", "__len__", "__getattr__", "__getattribute__")

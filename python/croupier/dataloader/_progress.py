@@ -96,7 +96,7 @@ class Progress:
         here = self._start_of_epoch(afresh=True)
         for name, then, now in (
             ("a dataset of length", saved.dataset_len, here.dataset_len),
-            ("the sampler", saved.sampler, here.sampler),
+            ("indices from", saved.sampler, here.sampler),
         ):
             if then != now:
                 raise ValueError(

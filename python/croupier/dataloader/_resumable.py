@@ -5,7 +5,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import torch
 import torch.utils.data as theirs
 
-from croupier._inputs import integer
+from croupier._inputs import Indexable, integer
 from croupier._torch_internals.loader import index_sampler_of, patched_method
 from croupier.dataloader._checkpoint import from_state, to_state
 from croupier.dataloader._indices import item_sampler
@@ -46,7 +46,7 @@ class ResumableDataLoader(DataLoader[T_co]):
     # Lightning rebuilds a loader from the names of these parameters, and of torch's.
     def __init__(
         self,
-        dataset: theirs.Dataset[T_co],
+        dataset: Indexable[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: theirs.Sampler[Any] | Iterable[Any] | None = None,

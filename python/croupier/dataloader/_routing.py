@@ -11,8 +11,8 @@ import torch.utils.data as theirs
 from croupier import _memory
 from croupier._core import require_room
 from croupier._torch_internals.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
-from croupier._torch_internals.iterators import Route
 from croupier._torch_internals.loader import RoutedLoader, index_sampler_of, patched_method
+from croupier._torch_internals.route import Route
 from croupier.collate import default_collate
 from croupier.dataloader._channel import ChannelContext, ResultChannel
 from croupier.dataloader._collating import Collator, hear
@@ -21,8 +21,8 @@ from croupier.dataloader._indices import (
     LoaderIndices,
     is_batch_sampler,
     may_give_batches,
-    warn_of_mismatched_length,
 )
+from croupier.dataloader._mismatch import warn_of_mismatched_length
 from croupier.dataloader._obstacle import Obstacle
 from croupier.dataloader._per_sample import PerSampleFetcher
 from croupier.dataloader._plan import Plan, imitated

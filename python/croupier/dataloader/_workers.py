@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from croupier._memory import for_leaving_a_worker
-from croupier._torch_internals.iterators import Remarked
+from croupier._torch_internals.route import Remarked
 from croupier._torch_internals.workers import set_worker_dataset
 from croupier.dataloader._collating import Collator
 from croupier.dataloader._obstacle import Obstacle

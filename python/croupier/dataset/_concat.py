@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from croupier._core import locate, locate_one
 from croupier._drop_in import DropIn
-from croupier._inputs import IndexArray, as_index_array, as_numpy, refuse_mask
+from croupier._inputs import Indexable, IndexArray, as_index_array, as_numpy, refuse_mask
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -18,7 +18,7 @@ class ConcatDataset(theirs.ConcatDataset[T_co], DropIn):
 
     if TYPE_CHECKING:
 
-        def __init__(self, datasets: Iterable[theirs.Dataset[T_co]]) -> None: ...
+        def __init__(self, datasets: Iterable[Indexable[T_co]]) -> None: ...
 
     @overload
     def __getitem__(self, idx: int) -> T_co: ...
@@ -37,7 +37,7 @@ class ConcatDataset(theirs.ConcatDataset[T_co], DropIn):
         return ConcatDataset([self, other])
 
     def locate(
-        self, indices: Sequence[int] | torch.Tensor | ArrayLike
+        self: theirs.ConcatDataset[Any], indices: Sequence[int] | torch.Tensor | ArrayLike
     ) -> tuple[IndexArray, IndexArray]:
         """Two int64 arrays, of the shape of `indices`: each one's child, and its position there.
 

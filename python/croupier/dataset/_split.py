@@ -6,11 +6,10 @@ from numbers import Number
 from typing import Any, TypeVar
 
 import torch
-import torch.utils.data as theirs
 from numpy.typing import ArrayLike
 
 from croupier._core import stratified_order
-from croupier._inputs import as_numpy, integer, plain
+from croupier._inputs import Indexable, as_numpy, integer, plain
 from croupier._labels import classes_of, one_for_each_sample
 from croupier.dataset._subset import Subset, compact_subset
 from croupier.sampler import randperm
@@ -23,7 +22,7 @@ _FRACTION_TOLERANCE = 1e-6
 
 
 def random_split(
-    dataset: theirs.Dataset[T],
+    dataset: Indexable[T],
     lengths: Sequence[int | float],
     generator: torch.Generator | None = torch.default_generator,
     *,

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import torch.utils.data as theirs
 
 from croupier._drop_in import DropIn
-from croupier._inputs import IndexArray, Keys, refuse_mask
+from croupier._inputs import Indexable, IndexArray, Keys, refuse_mask
 from croupier.dataset._concat import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)
@@ -45,7 +45,7 @@ class Subset(theirs.Subset[T_co], DropIn):
 
     if TYPE_CHECKING:
 
-        def __init__(self, dataset: theirs.Dataset[T_co], indices: Keys) -> None: ...
+        def __init__(self, dataset: Indexable[T_co], indices: Keys) -> None: ...
 
     else:
         indices = _ListOnFirstRead()
@@ -89,7 +89,7 @@ class Subset(theirs.Subset[T_co], DropIn):
 _GETITEM = Subset.__getitem__
 
 
-def compact_subset(dataset: theirs.Dataset[T_co], indices: IndexArray) -> Subset[T_co]:
+def compact_subset(dataset: Indexable[T_co], indices: IndexArray) -> Subset[T_co]:
     subset: Subset[T_co] = Subset.__new__(Subset)
     code = "I" if indices.max(initial=0) < 2**32 else "q"
     vars(subset).update({"dataset": dataset, COMPACT: (code, indices.astype(code).tobytes())})

@@ -11,7 +11,7 @@ from croupier._labels import counts_for_each
 from croupier.sampler._generators import draw_key
 from croupier.sampler._own import DrawingSampler
 from croupier.sampler._passes import ENDLESS
-from croupier.sampler._weighted import weight_values
+from croupier.sampler._weighted import readable_weights
 
 
 class MixtureSampler(DrawingSampler):
@@ -50,7 +50,7 @@ class MixtureSampler(DrawingSampler):
         return sizes
 
     def _shares(self, sizes: list[int]) -> list[float]:
-        check_weights(values := weight_values(self.weights).copy(), None)
+        check_weights(values := readable_weights(self.weights))
         shares: list[float] = values.tolist()
         if len(shares) != len(sizes):
             raise ValueError(f"there are {len(shares)} weights for {len(sizes)} sources")

@@ -25,7 +25,7 @@ def order_of(sampler: Any, key: int, epoch: int) -> Order:
     """This runs none of the sampler's own code yet."""
     if type(sampler) is range:
         return RangeOrder(sampler)
-    if _has_own_len(sampler) or hasattr(type(sampler), "set_epoch"):
+    if _is_partly_foreign(sampler):
         return ForeignOrder(sampler, key, epoch)
     if is_own_batch_sampler(sampler):
         return BatchOrder(_with_key(sampler, key)._batches, _len(sampler))
@@ -37,7 +37,7 @@ def order_of(sampler: Any, key: int, epoch: int) -> Order:
 
 
 def _index_order(sampler: Any, key: int) -> IndexOrder | None:
-    if not is_registered(sampler) or _has_own_len(sampler) or hasattr(type(sampler), "set_epoch"):
+    if not is_registered(sampler) or _is_partly_foreign(sampler):
         return None
     twin = _with_key(sampler, key)
     return IndexOrder(lambda: cast(IndexPass, open_pass(twin)), _len(sampler))
@@ -67,10 +67,11 @@ def _with_key(sampler: Any, key: int) -> Any:
     return twin
 
 
-def _has_own_len(sampler: object) -> bool:
-    """Whether its length comes from code that we do not know, and so may be untrue."""
+def _is_partly_foreign(sampler: object) -> bool:
+    """Whether code that we do not know gives its length, which may be untrue, or takes epochs."""
     module = getattr(getattr(type(sampler), "__len__", None), "__module__", None) or ""
-    return not module.startswith(("torch.utils.data.", "croupier."))
+    is_len_known = module.startswith(("torch.utils.data.", "croupier."))
+    return not is_len_known or hasattr(type(sampler), "set_epoch")
 
 
 def _len(sampler: Any) -> int:

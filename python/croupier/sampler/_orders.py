@@ -19,9 +19,10 @@ class Order:
     # Whether its items are batches that `items(compact=True)` gives as arrays.
     has_compact_items = False
     is_foreign = False
+    _count: int
 
     def count(self, at_most: int = LONGEST) -> int:
-        raise NotImplementedError
+        return min(self._count, at_most)
 
     def items(self, positions: range, *, compact: bool = False) -> Iterator[Any]:
         raise NotImplementedError
@@ -43,9 +44,6 @@ class IndexOrder(Order):
     def __init__(self, open_indices: Callable[[], IndexPass], count: int) -> None:
         self._open, self._count = open_indices, count
 
-    def count(self, at_most: int = LONGEST) -> int:
-        return min(self._count, at_most)
-
     def share(self, positions: range) -> IndexPass:
         return self._open().share(self._count, positions)
 
@@ -60,13 +58,10 @@ class IndexOrder(Order):
 
 class RangeOrder(Order):
     def __init__(self, indices: range) -> None:
-        self._indices = indices
-
-    def count(self, at_most: int = LONGEST) -> int:
-        return min(len(self._indices), at_most)
+        self._indices, self._count = indices, len(indices)
 
     def items(self, positions: range, *, compact: bool = False) -> Iterator[Any]:
-        return (self._indices[position % len(self._indices)] for position in positions)
+        return (self._indices[position % self._count] for position in positions)
 
 
 class BatchOrder(Order):
@@ -74,9 +69,6 @@ class BatchOrder(Order):
 
     def __init__(self, open_batches: Callable[[bool], Batches], count: int) -> None:
         self._open, self._count = open_batches, count
-
-    def count(self, at_most: int = LONGEST) -> int:
-        return min(self._count, at_most)
 
     def items(self, positions: range, *, compact: bool = False) -> Iterator[Any]:
         batches, reached = None, 0

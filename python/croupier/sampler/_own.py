@@ -4,7 +4,6 @@ Each reads and checks its attributes at every pass, and takes one key at the fir
 """
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import torch
@@ -65,7 +64,7 @@ class StreamBatchSampler(Sampler[list[int]]):
 
 
 def own_batches(sampler: StreamBatchSampler, *, compact: bool) -> Iterator[Any]:
-    return chain.from_iterable(map(sampler._batches, [compact]))
+    yield from sampler._batches(compact)
 
 
 _OWN_ITER = StreamBatchSampler.__iter__

@@ -3,8 +3,6 @@
 import copy
 from array import array
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 from croupier import _core
@@ -38,8 +36,7 @@ class IndexPass:
         return twin
 
     def __iter__(self) -> Iterator[Any]:
-        # An array makes each int as it is asked for, in memory that the last one has just left.
-        return chain.from_iterable(map(_int64s, self._blocks()))
+        return _core.ints_in(self._blocks())
 
     def _blocks(self) -> Iterator[bytes]:
         while block := self._indices.next_block():
@@ -53,9 +50,6 @@ class IndexPass:
         return self._indices.next_array if compact else self._indices.next_list
 
 
-_int64s = partial(array, "q")
-
-
 class KeyedPass(IndexPass):
     """A pass over `sampler.indices`: the streams give positions, and the user's keys come out."""
 
@@ -67,7 +61,7 @@ class KeyedPass(IndexPass):
         sampler = self._sampler
         for block in self._blocks():
             _core.prefetch_keys(sampler.indices, block)
-            for position in _int64s(block):
+            for position in array("q", block):
                 yield sampler.indices[position]
 
     def taker(self, *, compact: bool) -> Callable[[int], Any]:

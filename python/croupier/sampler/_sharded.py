@@ -1,6 +1,5 @@
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -79,7 +78,10 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
             raise RuntimeError("rank is unknown; pass it, or call init_process_group first")
         rank = integer("rank", _place_in_group()[0] if self._rank is None else self._rank)
         if not 0 <= rank < self.num_replicas:
-            raise ValueError(f"rank is {rank}; it must be from 0 to {self.num_replicas - 1}")
+            raise ValueError(
+                f"rank is {rank}; it must be from 0 to {self.num_replicas - 1}, "
+                f"since num_replicas is {self.num_replicas}"
+            )
         return rank
 
     @rank.setter
@@ -141,11 +143,8 @@ class ShardedSampler(theirs.DistributedSampler[T_co]):
         return self.tail == "drop"
 
     def __iter__(self) -> Iterator[T_co]:
-        return chain.from_iterable(map(ShardedSampler._share, [self]))
-
-    def _share(self) -> Iterator[T_co]:
         order = self.order(self.epoch)
-        return order.items(self._positions(order.count()))
+        yield from order.items(self._positions(order.count()))
 
 
 def _sharded_pass(sampler: ShardedSampler[Any]) -> IndexPass | None:

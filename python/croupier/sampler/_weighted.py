@@ -1,6 +1,6 @@
 """Weighted sampling: torch's distribution, from Croupier's own stream."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
         generator: torch.Generator | None = None,
     ) -> None:
         tensor: Any = _as_double_vector(weights)
-        check_weights(weight_values(tensor), _guard(tensor))
+        check_weights(readable_weights(tensor))
         # Under another default device, torch's constructor would move the weights there.
         super().__init__([], plain(num_samples), plain(replacement), generator)
         self.weights = tensor
@@ -41,25 +41,12 @@ class WeightedRandomSampler(theirs.WeightedRandomSampler, DropIn):
 
 def _weighted_pass(sampler: WeightedRandomSampler) -> IndexPass:
     def streams() -> Iterator[Stream]:
-        tensor = _as_double_vector(sampler.weights)
-        weights, guard = weight_values(tensor), _guard(tensor)
+        weights = readable_weights(sampler.weights)
         count = positive("num_samples", sampler.num_samples)
         key = draw_key(sampler.generator)
-        yield Stream.weighted(weights, min(count, ENDLESS), bool(sampler.replacement), key, guard)
+        yield Stream.weighted(weights, min(count, ENDLESS), bool(sampler.replacement), key)
 
     return IndexPass(streams())
-
-
-def _guard(weights: torch.Tensor) -> Callable[[], None]:
-    """Signal handlers run while Rust reads the weights, and could free their memory."""
-    storage = weights.untyped_storage()
-    place = storage.data_ptr(), storage.nbytes()
-
-    def check() -> None:
-        if (storage.data_ptr(), storage.nbytes()) != place:
-            raise RuntimeError("weights was resized or moved while it was being read")
-
-    return check
 
 
 def _as_double_vector(weights: Any) -> torch.Tensor:
@@ -92,8 +79,15 @@ def _as_double_tensor(weights: Any) -> torch.Tensor:
     return torch.from_numpy(array if is_shareable else array.copy())
 
 
+def readable_weights(weights: Any) -> torch.Tensor:
+    """A plain, contiguous and aligned CPU tensor. It is a copy only if it has to be."""
+    tensor = _as_double_vector(weights).detach().cpu().as_subclass(torch.Tensor)
+    tensor = tensor.resolve_neg().contiguous()
+    return tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor
+
+
 def weight_values(weights: Any) -> NDArray[np.float64]:
-    return np.require(as_numpy(_as_double_vector(weights)), requirements=["C", "A"])
+    return as_numpy(readable_weights(weights))
 
 
 register(_weighted_pass, WeightedRandomSampler)

@@ -38,17 +38,16 @@ pub fn run<T: Send>(
     items: usize,
     kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
 ) -> PyResult<T> {
-    run_guarded(py, items, None, kernel)
+    run_guarded(py, items, |_| Ok(()), kernel)
 }
 
-/// The same, and calls `guard` whenever Python code may have run. An exception stops the kernel.
+/// The same, with a check that runs whenever Python code may have. Its error stops the kernel.
 pub fn run_guarded<T: Send>(
     py: Python,
     items: usize,
-    guard: Option<&Py<PyAny>>,
+    after_signals: impl Send + Fn(Python) -> PyResult<()>,
     kernel: impl Send + FnOnce(&mut Interrupt) -> Result<T>,
 ) -> PyResult<T> {
-    let after_signals = |py: Python| guard.map_or(Ok(()), |guard| guard.call0(py).map(drop));
     if items < WORTH_RELEASING {
         interruptibly(after_signals, kernel)
     } else {
@@ -56,7 +55,7 @@ pub fn run_guarded<T: Send>(
     }
 }
 
-/// Runs a kernel with the GIL released. `after_signals` runs whenever Python code may have.
+/// The same, with the GIL released however small the work.
 pub fn run_released<T: Send>(
     py: Python,
     after_signals: impl Send + Fn(Python) -> PyResult<()>,

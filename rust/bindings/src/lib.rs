@@ -8,6 +8,7 @@ mod dlpack;
 mod error;
 mod gather;
 mod generator;
+mod indices;
 mod lists;
 mod live;
 mod memory;
@@ -34,6 +35,7 @@ mod _core {
         concat::{locate, locate_one},
         gather::{Gather, StalePlanError},
         generator::PrivateGenerator,
+        indices::ints_in,
         lists::{index_array, pick, prefetch_keys},
         memory::{populate, require_room},
         pass::{Demand, Pass},

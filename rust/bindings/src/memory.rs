@@ -1,4 +1,4 @@
-//! Memory that torch allocates for us to write.
+//! Memory that torch allocates for us: whether there is room for it, and writing to it.
 
 #![allow(unsafe_code)]
 

@@ -5,12 +5,13 @@
 use std::iter::once;
 
 use croupier_core::gather::{Axis, Rows};
+use croupier_core::{Interrupt, Weights};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::error::to_python;
+use crate::error::{run_guarded, to_python};
 use crate::tensor_facts::TensorFacts;
 use crate::tensor_header::TensorHeader;
 
@@ -190,4 +191,34 @@ impl IndexSource {
     pub fn is_signed(&self) -> bool {
         self.is_signed
     }
+}
+
+/// Checks a contiguous float64 vector as weights, and runs `kernel` on them.
+pub fn run_on_weights<T: Send>(
+    vector: &Bound<PyAny>,
+    kernel: impl Send + FnOnce(Weights, &mut Interrupt) -> croupier_core::Result<T>,
+) -> PyResult<T> {
+    let source = Source::new(vector)?;
+    let Layout { address, axes, item_bytes } = &source.layout;
+    let start = *address as *const f64;
+    let values = match axes[..] {
+        [Axis { len: 0, .. }] => &[],
+        [Axis { len, stride }]
+            if source.is_on_cpu
+                && *item_bytes == 8
+                && (stride == 8 || len == 1)
+                && start.is_aligned() =>
+        // SAFETY: these are exactly the source's elements. It is checked whenever a signal handler
+        // may have moved them, and the kernel then stops.
+        unsafe { std::slice::from_raw_parts(start, len) },
+        _ => return Err(PyTypeError::new_err("expected a contiguous float64 vector on the CPU")),
+    };
+    let after_signals = |py: Python| {
+        let moved =
+            || PyRuntimeError::new_err("weights was resized or moved while it was being read");
+        source.is_unchanged(py).then_some(()).ok_or_else(moved)
+    };
+    run_guarded(vector.py(), values.len(), after_signals, |interrupt| {
+        kernel(Weights::new(values, interrupt)?, interrupt)
+    })
 }

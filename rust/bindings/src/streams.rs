@@ -6,15 +6,16 @@ use croupier_core::stream::{
     self, AliasDraws, AliasTable, Chain, IndexStream, LazyShuffle, Sequential, Shard, UniformDraws,
     WeightedOrder,
 };
-use croupier_core::{Weights, to_overwrite};
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use croupier_core::to_overwrite;
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
 
-use crate::error::{run, run_guarded};
+use crate::error::run;
 use crate::generator::Generator;
 use crate::pass::next_stream;
+use crate::source::run_on_weights;
 use crate::torch;
 
 /// An index stream. It is used once: whatever reads it takes it over.
@@ -57,18 +58,14 @@ impl Stream {
     }
 
     #[staticmethod]
-    #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
     fn weighted(
-        weights: PyReadonlyArray1<f64>,
+        weights: &Bound<PyAny>,
         count: usize,
         replacement: bool,
         key: u64,
-        guard: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let values = weights.as_slice()?;
-        let threads = torch::threads_for(weights.py(), values.len())?;
-        run_guarded(weights.py(), values.len(), guard.as_ref(), |interrupt| {
-            let weights = Weights::new(values, interrupt)?;
+        let threads = torch::threads_for(weights.py(), weights.len()?)?;
+        run_on_weights(weights, |weights, interrupt| {
             Ok(if replacement {
                 Self::of(AliasDraws::new(AliasTable::new(weights, threads, interrupt)?, count, key))
             } else {
@@ -106,10 +103,6 @@ impl Stream {
 }
 
 #[pyfunction]
-#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
-pub fn check_weights(weights: PyReadonlyArray1<f64>, guard: Option<Py<PyAny>>) -> PyResult<()> {
-    let values = weights.as_slice()?;
-    run_guarded(weights.py(), values.len(), guard.as_ref(), |interrupt| {
-        Weights::new(values, interrupt).map(drop)
-    })
+pub fn check_weights(weights: &Bound<PyAny>) -> PyResult<()> {
+    run_on_weights(weights, |_, _| Ok(()))
 }

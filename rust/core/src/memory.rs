@@ -31,7 +31,7 @@ pub(crate) fn zeroed_dense<T: Pod>(
     Ok(items)
 }
 
-/// The same, for a caller that writes all of it before it reads any, and so needs no page yet.
+/// Zeroed memory on huge pages, none touched yet, for a caller that writes before it reads.
 pub fn to_overwrite<T: Pod>(len: usize, purpose: &str) -> Result<Vec<T>> {
     check_room::<T>(len, purpose)?;
     let mut items = zeroed::<T>(len, purpose)?;
