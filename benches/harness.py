@@ -20,7 +20,7 @@ from results import Against, Result
 CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
 
 MOST_ROUNDS = 15
-# A function gets no more rounds once it has run this long, but three unless it is very slow.
+# A function gets no more rounds once it has run this long, but three, or two if it is very slow.
 SECONDS_EACH = 2
 SECONDS_FOR_THREE = 6
 # Shorter work is repeated within a round.
@@ -57,7 +57,7 @@ def compare(work: str, items: int, ours: Callable[[], object], *peers: Peer) -> 
     for _ in range(MOST_ROUNDS):
         for timer in timers:
             timer.run_if_due()
-    our_time, *times = (statistics.median(timer.rounds) / items for timer in timers)
+    our_time, *times = (statistics.median_low(timer.rounds) / items for timer in timers)
     against = [Against(peer.name, t, peer.target) for peer, t in zip(peers, times, strict=True)]
     return [Result(work, "s", our_time, against)]
 
@@ -75,7 +75,7 @@ class _Timer:
 
     def run_if_due(self) -> None:
         allowed = SECONDS_FOR_THREE if len(self.rounds) < 3 else SECONDS_EACH
-        if sum(self.rounds) * self._repeats < allowed:
+        if len(self.rounds) < 2 or sum(self.rounds) * self._repeats < allowed:
             self.rounds.append(self._round())
 
     def _round(self) -> float:

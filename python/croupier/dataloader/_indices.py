@@ -38,7 +38,7 @@ class LoaderIndices:
 
 
 def is_batch_sampler(sampler: object) -> bool:
-    return isinstance(unsharded(sampler), theirs.BatchSampler | StreamBatchSampler)
+    return isinstance(unsharded(sampler), (theirs.BatchSampler, StreamBatchSampler))
 
 
 def unsharded(sampler: Any) -> Any:

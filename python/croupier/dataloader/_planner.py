@@ -195,16 +195,14 @@ _CONTAINERS = {
 def _container_of(dataset: object, path: str) -> _Container | None:
     """The known class whose methods `dataset` has. None if its `__getitem__` is its own."""
     cls: Any = type(dataset)
-    described = f"{path} is of type {cls.__name__}"
-    if issubclass(cls, torch.Tensor | np.ndarray):
-        raise Obstacle(f"{described}, a subclass with its own behaviour", "pass a plain array")
-    container = next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
+    container = _CONTAINERS.get(cls) or _inherited_container(cls, path)
     if container is None or cls.__getitem__ is not container.methods["__getitem__"]:
         return None
+    stored = vars(dataset)
     for name, method in container.methods.items():
-        if getattr(cls, name, None) is not method or name in vars(dataset):
+        if getattr(cls, name, None) is not method or name in stored:
             raise Obstacle(
-                f"{described}, which overrides {name}",
+                f"{path} is of type {cls.__name__}, which overrides {name}",
                 "take a Subset instead"
                 if name == "__len__"
                 else "do that work in batch_transform=",
@@ -212,11 +210,18 @@ def _container_of(dataset: object, path: str) -> _Container | None:
     return container
 
 
+def _inherited_container(cls: type, path: str) -> _Container | None:
+    if issubclass(cls, torch.Tensor | np.ndarray):
+        raise Obstacle(
+            f"{path} is of type {cls.__name__}, a subclass with its own behaviour",
+            "pass a plain array",
+        )
+    return next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
+
+
 def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
     """An attribute that is simply stored on the instance, so that a watch can see it change."""
-    in_class = next((vars(cls)[name] for cls in type(dataset).__mro__ if name in vars(cls)), None)
-    # Only a data descriptor, such as a property, comes before the instance's own value.
-    if inspect.isdatadescriptor(in_class) or name not in getattr(dataset, "__dict__", ()):
+    if _has_data_descriptor(type(dataset), name) or name not in getattr(dataset, "__dict__", ()):
         raise Obstacle(f"{path}.{name} is not a plain attribute", "set it in __init__")
     value = vars(dataset)[name]
     if types and type(value) not in types:
@@ -224,6 +229,14 @@ def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
             f"{path}.{name} is of type {type(value).__name__}", f"make it a {types[0].__name__}"
         )
     return value
+
+
+def _has_data_descriptor(cls: type, name: str) -> bool:
+    """Only that, such as a property, comes before the instance's own value."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return inspect.isdatadescriptor(base.__dict__[name])
+    return False
 
 
 def _index_table(indices: Any, path: str) -> Any:

@@ -104,8 +104,11 @@ def route_for(
         plan = None
     is_for_cuda = device is not None and device.type == "cuda"
     # torch shards and seeds a DataPipe that it can see, and fetches from an iterable itself.
-    is_fetched_by_torch = isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
-    is_fetched_by_torch &= not indexing.is_seeded
+    is_fetched_by_torch = (
+        plan is None
+        and not indexing.is_seeded
+        and isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
+    )
     route = partial(Route, hear=partial(hear, warnings_given))
 
     if loader.num_workers > 0 and (plan is None or need_for_workers(loader, plan)):

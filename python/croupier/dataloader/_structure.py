@@ -39,8 +39,10 @@ def columns_of(structure: Structure) -> list[Column]:
     return [column for part in structure.parts for column in columns_of(part)]
 
 
-def assembler(structure: Structure, arrays: Sequence[Any]) -> Callable[[list[torch.Tensor]], Any]:
-    """The function from a fresh list of gathered columns to the batch."""
+def assembler(
+    structure: Structure, arrays: Sequence[Any]
+) -> Callable[[list[torch.Tensor]], Any] | None:
+    """The function from a fresh list of gathered columns to the batch, unless it is that list."""
     # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
     if _is_plain_column(structure):
         return itemgetter(0)
@@ -50,7 +52,7 @@ def assembler(structure: Structure, arrays: Sequence[Any]) -> Callable[[list[tor
         and all(map(_is_plain_column, structure.parts))
     ):
         keys = structure.keys
-        return list if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
+        return None if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
     return lambda tensors: _assemble(structure, iter(tensors), arrays)
 
 

@@ -39,11 +39,12 @@ class WholeBatchFetcher:
         indices = keys if is_our_array else self._as_indices(keys)
         if self._is_planned and indices is not None:
             try:
-                allocate = self._allocate
-                outputs = None if allocate is None else self._outputs(len(indices), allocate)
-                tensors = self._gather(indices, outputs)
+                if self._allocate is None:
+                    tensors = self._gather(indices)
+                else:
+                    tensors = self._gather(indices, self._outputs(len(indices), self._allocate))
                 if tensors is not None:
-                    return self._assemble(tensors)
+                    return tensors if self._assemble is None else self._assemble(tensors)
             except StalePlanError:
                 if may_plan_again:
                     self._plan_again()

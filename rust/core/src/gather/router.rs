@@ -6,6 +6,8 @@ use super::groups::Groups;
 use super::plan::{Concat, GatherPlan, Kind, NodeId};
 use crate::{Error, Interrupt, Result, Threads, resize, wrap_index};
 
+const ROWS_TO_REQUEST: usize = 32;
+
 /// One sample of a batch, on its way down the tree.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Request {
@@ -62,6 +64,12 @@ impl Router {
         self.spare_requests.push(requests);
         if is_routed {
             self.columns.extend(columns);
+            // In a short batch, each column would otherwise wait for memory in turn.
+            for picks in self.picks.chunks(self.batch_len.max(1)) {
+                for pick in picks.iter().take(ROWS_TO_REQUEST) {
+                    plan.arrays[pick.array].prefetch_row(pick.row);
+                }
+            }
         }
         Ok(is_routed)
     }

@@ -90,7 +90,12 @@ impl Rows {
     /// Starts loading both ends of the row at `index`, if it is not negative.
     #[inline]
     pub fn prefetch(&self, index: i64) {
-        let address = self.address(usize::try_from(index).unwrap_or(0));
+        self.prefetch_row(usize::try_from(index).unwrap_or(0));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_row(&self, row: usize) {
+        let address = self.address(row);
         prefetch(address);
         prefetch(address.wrapping_add(self.run).wrapping_sub(1));
     }

@@ -1,8 +1,8 @@
 use std::num::NonZeroUsize;
 
-use super::IndexStream;
+use super::{IndexStream, PREFETCH_AHEAD};
 use crate::random::KeyedWords;
-use crate::{Decks, Error, Interrupt, Result};
+use crate::{Decks, Error, Interrupt, Result, resize};
 
 /// Batches of a few distinct classes, with a few items of each, laid end to end.
 ///
@@ -16,7 +16,8 @@ pub struct ClassBatches {
     items_per_class: usize,
     words: KeyedWords,
     class: usize,
-    classes_left: usize,
+    /// The batch's classes that are still to come, the next one last.
+    coming: Vec<usize>,
     items_left: usize,
     position: usize,
     total: usize,
@@ -42,22 +43,35 @@ impl ClassBatches {
             items_per_class: items_per_class.get(),
             words: KeyedWords::new(key),
             class: 0,
-            classes_left: 0,
+            coming: Vec::new(),
             items_left: 0,
             position: 0,
             total,
         })
     }
 
-    fn next_class(&mut self) {
-        if self.classes_left == 0 {
-            self.classes_left = self.classes_per_batch;
-            self.classes.make_room(0, self.classes_per_batch);
+    fn next_class(&mut self) -> Result<()> {
+        if self.coming.is_empty() {
+            self.deal_classes()?;
         }
-        self.class = self.classes.deal(0, self.words.fork(0), self.position);
-        self.classes_left -= 1;
+        self.class = self.coming.pop().unwrap_or_default();
         self.items_left = self.items_per_class;
-        self.items.make_room(self.class, self.items_per_class);
+        Ok(())
+    }
+
+    /// Deals all of a batch's classes at once, so that their items can be loaded together.
+    fn deal_classes(&mut self) -> Result<()> {
+        resize(&mut self.coming, self.classes_per_batch)?;
+        self.classes.make_room(0, self.classes_per_batch);
+        let mut position = self.position;
+        for class in self.coming.iter_mut().rev() {
+            *class = self.classes.deal(0, self.words.fork(0), position);
+            self.items.make_room(*class, self.items_per_class);
+            let first_few = position..position + self.items_per_class.min(PREFETCH_AHEAD);
+            self.items.prefetch(*class, self.words.fork(1), first_few);
+            position += self.items_per_class;
+        }
+        Ok(())
     }
 }
 
@@ -70,7 +84,7 @@ impl IndexStream for ClassBatches {
         let words = self.words.fork(1);
         for index in out {
             if self.items_left == 0 {
-                self.next_class();
+                self.next_class()?;
             }
             *index = self.items.deal(self.class, words, self.position);
             self.items_left -= 1;
