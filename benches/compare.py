@@ -12,6 +12,7 @@ import python_dataset_cases
 import resume_cases
 import rewrite_cases
 import sampler_cases
+import thread_cases
 import torch
 import weighted_cases
 from results import HEADER, Run
@@ -24,6 +25,7 @@ SECTIONS = {
     "Weighted sampling": weighted_cases.CASES,
     "The samplers that torch lacks": sampler_cases.CASES,
     "Resuming and sharding": resume_cases.CASES,
+    "Threads": thread_cases.CASES,
     "To a GPU": gpu_cases.CASES,
 }
 
