@@ -8,8 +8,11 @@ from collections.abc import Mapping
 
 import croupier
 import numpy as np
+import pytest
 import torch
 import torch.utils.data
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 
 FORKING = "import multiprocessing; multiprocessing.set_start_method('fork')\n"
 

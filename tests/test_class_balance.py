@@ -127,7 +127,7 @@ def test_an_index_sampler_is_refused_as_a_batch_sampler(sampler):
         list(croupier.DataLoader(TEN, batch_sampler=sampler))
 
 
-def test_that_warning_sees_through_sharded_batches():
+def test_the_loader_warns_of_such_labels_inside_sharded_batches():
     batches = croupier.ShardedSampler(croupier.BatchSampler(ClassBalancedSampler(TEN), 2, False))
     with pytest.warns(UserWarning, match=r"len\(labels\) is 550"):
         next(iter(croupier.DataLoader(range(600), batch_sampler=batches)))

@@ -10,9 +10,7 @@ import croupier
 import numpy as np
 import pytest
 import torch
-from oracle import outcome, run_python
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
+from oracle import on_linux, outcome, run_python
 
 
 class StopError(Exception):

@@ -1,13 +1,9 @@
 """Absurd sizes get a quick answer or a clear refusal."""
 
-import sys
-
 import croupier
 import pytest
 import torch
-from oracle import run_python
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
+from oracle import on_linux, run_python
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,13 @@ def test_batches_from_any_batch_sampler(form):
     assert_matches_torch(lambda data: list(data.DataLoader(dataset, batch_sampler=iter(batches))))
 
 
+@pytest.mark.usefixtures("no_fallback")
+@pytest.mark.parametrize("code", np.typecodes["Integer"] + np.typecodes["UnsignedInteger"])
+def test_every_type_of_numpy_integer_is_an_index(code):
+    dataset = croupier.Subset(torch.arange(5), list(np.array([4, 0], code)))
+    assert next(iter(croupier.DataLoader(dataset, 2))).tolist() == [4, 0]
+
+
 @pytest.mark.parametrize(
     "batch",
     [

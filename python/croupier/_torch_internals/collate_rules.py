@@ -40,7 +40,7 @@ def has_stock_collate_rule(sample_type: type) -> bool:
     rule = collate_rule(sample_type)
     if sample_type is torch.Tensor:
         return rule is STOCK_RULES.tensors
-    if sample_type is tuple or issubclass(sample_type, Mapping | Sequence):
+    if issubclass(sample_type, Mapping | Sequence):
         return rule is None
     # The rule for arrays turns them into tensors, and hands those to their rule.
     is_stock = rule is STOCK_RULES.arrays or rule is STOCK_RULES.numpy_scalars

@@ -20,7 +20,7 @@ from torch.utils.data.dataloader import (
 
 from croupier._torch_internals.route import Channel, Remarked, Route
 
-# Fetching these at once takes a tenth as long as fetching each through `__getattr__`.
+# Fetching these at once takes a quarter as long as fetching each through `__getattr__`.
 _ALWAYS_READ = (
     *("dataset", "drop_last", "generator", "num_workers", "persistent_workers", "timeout"),
     *("pin_memory_device", "_auto_collation", "_dataset_kind", "_IterableDataset_len_called"),

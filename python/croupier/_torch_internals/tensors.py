@@ -22,10 +22,6 @@ def times_written(value: object) -> int:
     return value._version if isinstance(value, torch.Tensor) and not value.is_inference() else 0
 
 
-# Newer versions of torch have no named tensors, and asking for a missing attribute is slow.
-_HAS_NAMES = hasattr(torch.Tensor, "names")
-
-
 def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
     """Whether its bytes are its values: it is no wrapper, and has no lazy transform or names."""
     return not (
@@ -34,7 +30,7 @@ def is_ordinary_tensor(tensor: torch.Tensor) -> bool:
         or tensor._is_zerotensor()
         or torch._is_functional_tensor(tensor)
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        or (_HAS_NAMES and any(getattr(tensor, "names", ())))
+        or any(getattr(tensor, "names", ()))
     )
 
 

@@ -43,12 +43,10 @@ def check_options(loader: RoutedLoader[Any]) -> None:
         raise Obstacle(
             "sampler= gives batches, which are batched again", "pass it as batch_sampler="
         )
-    collate, is_batched = loader.collate_fn, loader.batch_sampler is not None
-    if not (
-        (collate is default_collate or collate is DEFAULT_COLLATE)
-        if is_batched
-        else collate is DEFAULT_CONVERT
-    ):
+    defaults = (
+        (DEFAULT_CONVERT,) if loader.batch_sampler is None else (default_collate, DEFAULT_COLLATE)
+    )
+    if not any(loader.collate_fn is default for default in defaults):
         raise Obstacle(
             "collate_fn is not the default", "drop it, and do its work in batch_transform="
         )
@@ -104,11 +102,8 @@ def route_for(
         plan = None
     is_for_cuda = device is not None and device.type == "cuda"
     # torch shards and seeds a DataPipe that it can see, and fetches from an iterable itself.
-    is_fetched_by_torch = (
-        plan is None
-        and not indexing.is_seeded
-        and isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
-    )
+    is_fetched_by_torch = isinstance(loader.dataset, theirs.IterableDataset | theirs.MapDataPipe)
+    is_fetched_by_torch &= not indexing.is_seeded
     route = partial(Route, hear=partial(hear, warnings_given))
 
     if loader.num_workers > 0 and (plan is None or need_for_workers(loader, plan)):

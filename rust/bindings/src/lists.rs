@@ -134,15 +134,18 @@ pub fn index_at(list: &Bound<PyList>, offset: usize) -> Option<i64> {
 }
 
 fn is_array_integer(item: &Bound<PyAny>) -> PyResult<bool> {
-    static INTEGER: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static INTEGERS: PyOnceLock<Vec<Py<PyType>>> = PyOnceLock::new();
     let py = item.py();
     if torch::is_plain_tensor(item)? {
         let dimensions: usize = item.getattr(intern!(py, "ndim"))?.extract()?;
         return Ok(dimensions == 0 && torch::is_index_dtype(&item.getattr(intern!(py, "dtype"))?)?);
     }
-    // A subclass could run any code as it is read, even code that frees a tensor of the batch.
-    Ok(item.is_instance(INTEGER.import(py, "numpy", "integer")?)?
-        && PyArrayDescr::new(py, item.get_type())?.typeobj().is(item.get_type()))
+    let integers = INTEGERS.get_or_try_init(py, || {
+        let scalar_type = |code: char| Ok(PyArrayDescr::new(py, code)?.typeobj().unbind());
+        "lqihbLQIHB".chars().map(scalar_type).collect::<PyResult<_>>()
+    })?;
+    // Not a subclass, which could run any code as it is read, and free a tensor of the batch.
+    Ok(integers.iter().any(|integer| integer.as_ptr() == item.get_type_ptr().cast()))
 }
 
 /// The list as an array, unless an item is not an index.
