@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import os
 import signal
+import time
 from pathlib import Path
 
 import croupier as data
@@ -96,6 +97,8 @@ def main() -> None:
         train(**vars(parser.parse_args()))
     finally:
         dist.destroy_process_group()
+        # torch aborts if one of gloo's threads still needs the GIL when Python shuts down.
+        time.sleep(0.5)
 
 
 if __name__ == "__main__":

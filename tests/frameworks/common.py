@@ -1,6 +1,8 @@
 """What the scripts in this folder share. Each runs on one rank or two, and asserts as it goes."""
 
+import atexit
 import os
+import time
 from itertools import chain
 
 import torch
@@ -11,6 +13,10 @@ X = torch.arange(N)
 LENGTHS = (X % 7 + 1).tolist()
 LABELS = (X >= 40).long()
 RANKS = int(os.environ.get("WORLD_SIZE", "1"))
+
+if RANKS > 1:
+    # torch aborts if one of gloo's threads still needs the GIL when Python shuts down.
+    atexit.register(time.sleep, 0.5)
 
 
 def from_all_ranks(value):
