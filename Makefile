@@ -3,16 +3,23 @@ PYTHON ?= python3
 PEERS ?= peers
 VENV := .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)/oldest
+PYTEST := -m pytest --numprocesses 2
 
 export PATH := $(abspath $(BIN)):$(PATH)
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: test demo bench figures gpu valgrind lint build wheel check-wheel check-installs
+.PHONY: test test-oldest demo bench figures gpu valgrind lint build wheel check-wheel check-installs
 
 test: lint build
 	cargo test
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml croupier._core
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST)
+
+# The wheel, on the oldest libraries that are supported. The frameworks need newer ones.
+test-oldest: wheel $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
+	$(OLDEST)/bin/python $(PYTEST) --ignore tests/test_frameworks.py --ignore tests/test_typing.py
 
 demo: build
 	$(BIN)/python examples/digits.py
@@ -59,6 +66,12 @@ build: $(VENV)/demo.installed
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet "pip>=25.1"
+	$(OLDEST)/bin/python -m pip install --quiet --group oldest
 	touch $@
 
 $(BIN)/python:

@@ -62,9 +62,10 @@ def draw_discs(folder: Path, count: int) -> Path:
         size = tuple(random.integers(80, 160, 2).tolist())
         image, instances = Image.new("RGB", size), Image.new("L", size)
         for instance in range(1, 2 + index % 3):
-            centre, colour = random.integers(15, 65, 2).tolist(), random.integers(256, size=3)
-            ImageDraw.Draw(image).circle(centre, 12, tuple(colour.tolist()))
-            ImageDraw.Draw(instances).circle(centre, 12, instance)
+            (x, y), colour = random.integers(15, 65, 2).tolist(), random.integers(256, size=3)
+            box = x - 12, y - 12, x + 12, y + 12
+            ImageDraw.Draw(image).ellipse(box, tuple(colour.tolist()))
+            ImageDraw.Draw(instances).ellipse(box, instance)
         mask = instances.point(lambda label: 255 * (label > 0))
         names = [f"{index}.jpg", f"{index}_mask.png", f"{index}_instances.png"]
         for picture, name in zip((image, mask, instances), names, strict=True):

@@ -114,7 +114,6 @@ VIDEO = torch.randn(2, 4, 5, 3).permute(0, 3, 1, 2)
         [range(2), range(2)], [Pair(1, 2), (3, 4, 5)], [("a", "b"), ("c", "d")],
         ("a", "b"), (1, 2), np.arange(3), torch.ones(2, 3), deque([1, 2]),
     ],
-    ids=repr,
 )  # fmt: skip
 def test_corners(batch):
     assert_collates_like_torch(batch)

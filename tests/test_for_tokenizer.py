@@ -86,3 +86,17 @@ def test_bad_input_is_named():
         PadCollate.for_tokenizer(tokenizer_with(pad_token=None))([{"input_ids": [1]}])
     with pytest.raises(ValueError, match=r"needs the key 'input_ids', but .* \['text'\]"):
         PadCollate.for_tokenizer(tokenizer_with())([{"text": "a"}])
+
+
+@pytest.mark.parametrize("lengths", [(3, 2), (3,)])
+def test_with_multiple_of_labels_of_another_length_need_fields(lengths):
+    samples = [{"input_ids": [1] * n, "labels": [0] * 5} for n in lengths]
+
+    def width(multiple_of, **options):
+        return PadCollate.for_tokenizer(tokenizer_with(), multiple_of, **options)(samples)[
+            "labels"
+        ].shape[1]
+
+    assert (width(1), width(4, fields=[]), width(4, fields=["labels"])) == (5, 5, 8)
+    with pytest.raises(ValueError, match=r"fields=\['labels'\]"):
+        width(4)

@@ -50,13 +50,12 @@ def assert_same_result(transform, image, seed=0):
     (ours, our_state), (theirs, their_state) = results
     assert (type(ours), our_state.tolist()) == (type(theirs), their_state.tolist())
     if isinstance(theirs, Image.Image):
-        assert (ours.mode, ours.size, ours.tobytes()) == (
-            theirs.mode,
-            theirs.size,
-            theirs.tobytes(),
-        )
+        seen = [
+            (x.mode, x.size, x.tobytes(), x.info, x.readonly, x is image) for x in (ours, theirs)
+        ]
+        assert seen[0] == seen[1]
     elif isinstance(theirs, torch.Tensor):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=True)
     else:
         assert ours is theirs
     return ours, theirs
@@ -71,8 +70,12 @@ def test_random_pipelines_sizes_and_modes(has_own_steps, rendered):
             image = Image.fromarray(noise(draw.randint(1, 70), draw.randint(1, 70), 3)).convert(
                 mode
             )
+            image.info["dpi"] = 9, 9
             try:
                 assert_same_result(transform, image, seed)
+                # Whatever follows may look at any step's result.
+                steps = transform.transforms[: draw.randint(1, len(transform.transforms))]
+                assert_same_result(transforms.Compose(steps), image, seed)
             except AssertionError as error:
                 error.add_note(f"seed {seed}: {transform} on {image}")
                 raise
@@ -173,3 +176,39 @@ def test_several_inputs_and_other_images_pass_through():
 def test_a_result_of_one_pixel():
     steps = [transforms.RandomCrop(1), transforms.ToTensor(), transforms.Normalize([0.4], [0.2])]
     assert_same_result(transforms.Compose(steps), Image.fromarray(noise(5, 4, 3)))
+
+
+def test_a_pillow_image_keeps_its_info_and_can_be_drawn_on(rendered):
+    for mode in ("L", "RGB"):
+        image = Image.fromarray(noise(40, 60, 3)).convert(mode)
+        image.info["exif"] = b"turned"
+        ours, _ = assert_same_result(transforms.Resize(32), image)
+        assert (ours.info, ours.readonly) == ({"exif": b"turned"}, 0)
+        ours.info.clear()
+        assert image.info
+    assert len(rendered) == 2
+
+
+def test_a_step_that_changes_nothing_hands_on_the_very_image():
+    image, tensor = Image.fromarray(noise(8, 8, 3)), torch.from_numpy(noise(3, 8, 8))
+    assert fuse(transforms.Resize(8))(image) is image
+    assert fuse(v2.ToImage())(tensor).data_ptr() == tensor.data_ptr()
+    assert fuse(v2.CenterCrop(4))(tensor).untyped_storage().data_ptr() == tensor.data_ptr()
+
+
+@pytest.mark.parametrize("fault", ["strides", "info", "readonly"])
+def test_the_check_at_first_use_compares_more_than_values(fault, monkeypatch):
+    call = kernel.Kernel.__call__
+
+    def faulty(self, image):
+        result = call(self, image)
+        if fault == "strides":
+            return result.contiguous()
+        setattr(result, fault, {"info": {}, "readonly": 1}[fault])
+        return result
+
+    steps = [transforms.PILToTensor() if fault == "strides" else transforms.Resize(5)]
+    kind = kernel.kind_of(Image.new("RGB", (1, 1)))
+    assert type(kernel._checked_kernel(steps, describe(steps), kind, False)) is kernel.Kernel
+    monkeypatch.setattr(kernel.Kernel, "__call__", faulty)
+    assert "differs" in kernel._checked_kernel(steps, describe(steps), kind, False)

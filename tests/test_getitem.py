@@ -269,4 +269,6 @@ def test_a_dataset_that_edits_its_data_is_left_to_do_so(body):
 def test_ragged_rows_are_padded(body, options):
     dataset = dataset_with(body)
     dataset.runs = [dataset.series[at : 2 * at + 1] for at in range(len(dataset))]
+    if options and type(sample := dataset[0]) is tuple:
+        options = options | {"fields": range(len(sample))}
     assert_path(dataset, True, collate_fn=PadCollate(1, **options))

@@ -19,6 +19,7 @@ import torch.utils.data as theirs
 from croupier._compile.getitem import proof
 from handwritten import Base, N, assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch, outcome, per_sample_batches, run_python
+from PIL import Image
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 
@@ -301,9 +302,7 @@ def test_explain_quotes_the_line_and_gives_advice_that_works():
     assert "line 4 stops the proof, since the method split is not known: ids = self.names" in text
     assert "pass croupier.materialize(dataset)" in text
     stored = croupier.materialize(dataset)
-    assert "PadCollate()" in croupier.DataLoader(stored, collate_fn=len).explain()
     assert_path(stored, True, collate_fn=croupier.PadCollate(), nests=False)
-    assert "ArrayDataset" in croupier.DataLoader(pd.DataFrame({"a": [1]})).explain()
 
 
 def test_a_class_that_names_no_module():
@@ -318,3 +317,51 @@ def test_two_lambdas_on_one_line():
         "return self.steps[1](self.x[i])", extra="steps = [lambda x: x + 1, lambda x: x * 2]"
     )
     assert_path(dataset, True)
+
+
+@pytest.mark.parametrize("top", [1.0, float("nan"), float("inf")])
+def test_python_refuses_every_division_by_zero(top):
+    body = "try:\n    return self.a[i] / self.b[i]\nexcept ZeroDivisionError:\n    return -1.0"
+    dataset = dataset_with(body, a=[1.0, top, 1.0], b=[1.0, 0.0, 2.0])
+    (batch,) = assert_matches_torch(
+        lambda data: list(data.DataLoader(dataset, 3, sampler=range(3)))
+    )
+    assert batch.tolist() == [1, -1, 0.5]
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [
+        "Image.open(self.paths[i])",
+        "Image.open(self.paths[i]).convert('L')",
+        "self.few.iloc[i]",
+        "self.few.iloc[i : i + 1].values, self.few.loc[i]",
+        "self.few.values[i]",
+        "self.paths[i + 100]",
+    ],
+)
+def test_an_operation_that_can_raise_is_never_dead_code(unused):
+    few = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+    dataset = dataset_with(f"{unused}\nreturn self.x[i]", paths=["missing.png"] * 4, few=few)
+    type(dataset).__getitem__.__globals__["Image"] = Image
+    seen = assert_matches_torch(
+        lambda data: outcome(lambda: list(data.DataLoader(dataset, sampler=[3])))
+    )
+    assert issubclass(seen, OSError | LookupError)
+
+
+@pytest.mark.parametrize("first", ["np.array(self.y[i])", "np.float32(i)", "torch.tensor(i)", "i"])
+def test_pad_collate_sees_each_kind_of_single_number_as_it_is(first):
+    dataset = dataset_with(f"return [{first}, i]")
+    assert_path(dataset, True, collate_fn=croupier.PadCollate())
+
+
+def test_explain_reports_a_pass_in_which_no_batch_was_whole():
+    dataset = dataset_with(
+        "return torch.tensor(self.mixed[i], dtype=torch.float32)",
+        mixed=[0.5, np.float32(1), 0.5, 0.5, 0.5],
+    )
+    loader = croupier.DataLoader(dataset, batch_sampler=[[0, 1]])
+    assert "fetch: whole-batch" in loader.explain()
+    list(loader)
+    assert "fetch: per-sample" in loader.explain()

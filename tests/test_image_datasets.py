@@ -12,7 +12,7 @@ import torch.utils.data as theirs
 from croupier import ResumableDataLoader, TransformedDataset, materialize
 from croupier._images import builds, kernel
 from handwritten import assert_path, batches_of, dataset_with
-from oracle import assert_matches_torch, assert_same
+from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
 from pictures import IN_MEMORY, N, builtin, noise, random_pipeline, training, write_folder
 from PIL import Image
 from torchvision import datasets, transforms
@@ -66,7 +66,7 @@ def test_two_views_of_one_image_keep_their_turns():
     dataset = dataset_with(body, transform=training(transforms, 3))
     type(dataset).__getitem__.__globals__.update(Image=Image)
     assert_path(dataset, False)
-    assert "croupier.fuse(transform)" in croupier.DataLoader(dataset).explain()
+    assert "croupier.fuse" in croupier.DataLoader(dataset).explain()
     assert_path(theirs.StackDataset(*[builtin(datasets.MNIST, training())] * 2), False)
 
 
@@ -265,3 +265,31 @@ def test_transforms_that_are_meant_for_batches(transform):
         32,
         32,
     )
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_turned_tiff_is_opened_as_the_replaced_code_opens_it(mode, orientation, tmp_path):
+    class Paths(croupier.Dataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return self.transform(Image.open(self.paths[index]).convert("RGB"))
+
+    (tmp_path / "a").mkdir()
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(noise(40, 60, 3)).convert(mode).save(path := tmp_path / "a/0.tiff", exif=exif)
+    by_path = Paths()
+    by_path.paths, by_path.transform = [str(path)], transforms.ToTensor()
+    for dataset in (datasets.ImageFolder(tmp_path, transforms.ToTensor()), by_path):
+        assert is_whole_batch(croupier.DataLoader(dataset))
+        assert_matches_torch(lambda data, dataset=dataset: list(data.DataLoader(dataset)))
+
+
+@pytest.mark.parametrize("last", [v2.GaussianNoise(), lambda x: x.view(-1)])
+@pytest.mark.parametrize("move", [v2.RandomResizedCrop(32), v2.RandomCrop(32, padding=4)])
+def test_a_step_that_depends_on_the_strides_before_it(move, last):
+    steps = [v2.ToImage(), move, v2.ToDtype(torch.float32, scale=True), last]
+    dataset = builtin(datasets.CIFAR10, transforms.Compose(steps))
+    assert_matches_torch(lambda data: outcome(lambda: list(data.DataLoader(dataset, 4))))

@@ -189,3 +189,79 @@ def test_the_count_of_batches_can_be_set():
     batches._num_yielded = 5
     next(batches)
     assert batches._num_yielded == 6
+
+
+def own_generator(loader):
+    for keys in loader.batch_sampler:
+        yield loader.collate_fn([loader.dataset[key] for key in keys])
+
+
+def past_collate_fn(loader):
+    collate_fn = torch.stack
+    for keys in loader.batch_sampler:
+        yield collate_fn([loader.dataset[key] for key in keys])
+
+
+def through_a_helper(loader):
+    yield from OVERRIDES["wrapped"](loader)
+
+
+@pytest.mark.parametrize("make", [own_generator, past_collate_fn, through_a_helper])
+@pytest.mark.parametrize("wrap", [iter, Forwarding])
+@pytest.mark.parametrize("is_mixed_in_last", [False, True])
+def test_the_transform_applies_once_however_a_lazy_iterator_is_written(
+    make, wrap, is_mixed_in_last
+):
+    class Own(theirs.DataLoader):
+        def _get_iterator(self):
+            return wrap(make(self))
+
+    is_last = is_mixed_in_last and make is not through_a_helper
+    cls = type("Mine", (croupier.DataLoader, Own) if is_last else (Own, croupier.DataLoader), {})
+    loader = cls(X, 5, batch_transform=lambda batch: batch + 1)
+    assert torch.cat([*loader, *loader]).tolist() == (X + 1).tolist() * 2
+
+
+def test_a_collate_fn_that_get_iterator_assigns_stays():
+    class Summing(croupier.DataLoader):
+        def _get_iterator(self):
+            if self.collate_fn is croupier.default_collate:
+                self.collate_fn = sum
+            return super()._get_iterator()
+
+    loader = Summing(range(4), 2, batch_transform=abs)
+    assert [list(loader), list(loader)] == [[1, 5]] * 2
+
+
+@pytest.mark.parametrize("base", [croupier.DataLoader, ResumableDataLoader])
+def test_an_option_is_the_subclasses_own_only_if_it_defines_or_first_assigns_it(base):
+    class Reading(base):
+        def __init__(self, dataset):
+            super().__init__(dataset, 12)
+            self.has_transform = self.batch_transform is not None
+
+    class Passing(base):
+        def __init__(self, dataset):
+            super().__init__(dataset, 12, batch_transform=None)
+
+        def use(self, transform):
+            self.batch_transform = transform
+
+    class Applying(base):
+        def __init__(self, dataset):
+            super().__init__(dataset, 12)
+            self.batch_transform = None
+
+        def __iter__(self):
+            return map(self.batch_transform, super().__iter__())
+
+    class Defining(Reading):
+        batch_transform = None
+
+        def __iter__(self):
+            return map(self.batch_transform, super().__iter__())
+
+    for cls in (Reading, Passing, Applying, Defining):
+        loader = cls(X)
+        loader.use(torch.neg) if cls is Passing else setattr(loader, "batch_transform", torch.neg)
+        assert next(iter(loader)).tolist() == (-X).tolist()

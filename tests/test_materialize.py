@@ -11,6 +11,7 @@ import torch
 import torch.utils.data as theirs
 from croupier import materialize
 from oracle import assert_same, is_whole_batch
+from PIL import Image
 
 Pair = namedtuple("Pair", "left right")
 
@@ -174,3 +175,37 @@ def test_a_rare_augmentation_from_the_datasets_own_generator_is_refused(
     dataset.rng = None if is_hidden else rng
     with pytest.raises(ValueError, match="would freeze that augmentation"):
         croupier.materialize(dataset)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("source", ["torch", "numpy", "python", "held"])
+def test_a_coin_flip_of_one_late_sample_is_refused(source, workers):
+    class Rare(croupier.Dataset):
+        rng = np.random.default_rng(0)
+
+        def __len__(self):
+            return 5000
+
+        def __getitem__(self, index):
+            draws = {"torch": lambda: float(torch.rand(())), "numpy": np.random.rand}
+            draws |= {"python": random.random, "held": self.rng.random}
+            return index == 4321 and draws[source]() < 0.5
+
+    with pytest.raises(ValueError, match="two reads of sample 4321 differ"):
+        croupier.materialize(Rare(), num_workers=workers)
+
+
+def test_a_sample_that_seeds_its_own_draws_is_kept():
+    seeded = croupier.TransformedDataset(
+        range(300), lambda i: torch.rand((), generator=torch.manual_seed(i))
+    )
+    assert croupier.materialize(seeded)[299] == seeded[299]
+
+
+def test_an_image_keeps_its_info():
+    images = [Image.new("RGB", (2, 3), n) for n in range(3)]
+    images[1].info = {"exif": b"turned", "dpi": (72, 72)}
+    stored = croupier.materialize(images)
+    assert [(stored[n].info, stored[n].tobytes()) for n in range(3)] == [
+        (x.info, x.tobytes()) for x in images
+    ]

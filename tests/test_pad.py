@@ -119,7 +119,7 @@ def test_corners(rows, expected):
 
 def test_an_image_beside_the_tokens_is_left_alone():
     image = torch.ones(3, 4, 4, dtype=torch.uint8)
-    images, tokens = PadCollate(-100, multiple_of=4)([(image, [1]), (image, [2])])
+    images, tokens = PadCollate(-100, multiple_of=4, fields=1)([(image, [1]), (image, [2])])
     assert_same(images, torch.stack([image, image]))
     assert tokens.tolist() == [[1, -100, -100, -100], [2, -100, -100, -100]]
 
@@ -174,9 +174,13 @@ def test_a_bad_option_is_named(options):
         PadCollate(**options)
 
 
-def test_a_key_that_matches_no_field_warns():
-    with pytest.warns(UserWarning, match="'label'"):
-        PadCollate({"label": -100})([{"labels": [1]}])
+@pytest.mark.parametrize("option", ["pad_value", "fields", "axis"])
+def test_a_key_that_no_sample_has_is_an_error_if_it_could_mean_a_field(option):
+    samples = [{"ids": [1], "labels": [1], "class": 2}]
+    with pytest.raises(ValueError, match=rf"{option} has the key 'label'.* field \['labels'\]"):
+        PadCollate(**{option: {"ids": 0, "label": 0}})(samples)
+    for keys in (["ids", "labels", "absent"], ["ids", "class"]):
+        assert list(PadCollate(**{option: dict.fromkeys(keys, 0)})(samples)) == list(samples[0])
 
 
 def test_a_pad_token_does_not_reach_the_masks():
@@ -191,16 +195,19 @@ def test_a_pad_token_does_not_reach_the_masks():
     ]
 
 
-@pytest.mark.parametrize("lengths", [(2, 5), (5, 5), (2,)])
-@pytest.mark.parametrize("names", [("ids", "mask", "label"), ("label", "ids", "mask")])
-def test_only_sequences_are_rounded_up(lengths, names):
-    samples = [{"ids": [1] * n, "mask": [1] * n, "label": [0.0, 1.0, 0.0]} for n in lengths]
-    batch = PadCollate(multiple_of=8)([{name: each[name] for name in names} for each in samples])
-    assert {name: column.shape[1] for name, column in batch.items()} == {
-        "ids": 8,
-        "mask": 8,
-        "label": 3,
-    }
+@pytest.mark.parametrize("lengths", [(2, 5), (3, 3), (3,), (2,)])
+def test_which_fields_are_rounded_up_never_depends_on_the_batch(lengths):
+    def widths(samples, **options):
+        return [each.shape[1] for each in PadCollate(multiple_of=8, **options)(samples).values()]
+
+    tokens = [{"ids": [1] * n, "mask": np.ones(n, bool)} for n in lengths]
+    assert widths(tokens) == [8, 8]
+    for other in (np.ones(3), torch.ones(3), np.ones((3, 2, 2), "u1"), np.zeros(4, int)):
+        samples = [each | {"other": other} for each in tokens]
+        with pytest.raises(ValueError, match=r"\['ids'\], field \['other'\] or both.* fields="):
+            widths(samples)
+        assert widths(samples, fields=["ids", "mask"]) == [8, 8, len(other)]
+        assert widths(samples, fields=["ids", "mask", "other"]) == [8, 8, 8]
 
 
 def test_fields_name_what_is_padded():
@@ -210,8 +217,6 @@ def test_fields_name_what_is_padded():
     samples[1]["rest"] = np.ones(1)
     with pytest.raises(RuntimeError, match=r"\['rest'\].* name it in fields="):
         PadCollate(fields=["ids"])(samples)
-    with pytest.warns(UserWarning, match="fields has the key 'idz'"):
-        PadCollate(fields=["ids", "idz"])(samples[:1])
 
 
 @pytest.mark.parametrize("axis", [1, -1, {0: 1}])
@@ -219,7 +224,9 @@ def test_fields_name_what_is_padded():
 @pytest.mark.parametrize("form", [torch.clone, torch.Tensor.numpy, torch.Tensor.tolist])
 def test_a_spectrogram_is_padded_along_time(form, side, axis):
     spectrograms = [torch.rand(80, frames, dtype=torch.double) for frames in (3, 5)]
-    collate = PadCollate(-1, side=side, axis=axis, multiple_of=2, return_lengths=True)
+    collate = PadCollate(
+        -1, side=side, axis=axis, multiple_of=2, fields=[0, 1], return_lengths=True
+    )
     (padded, text), lengths = collate(
         list(zip(map(form, spectrograms), ([4], [5, 6]), strict=True))
     )
@@ -229,6 +236,32 @@ def test_a_spectrogram_is_padded_along_time(form, side, axis):
     ]
     assert_same(padded, torch.stack(expected))
     assert (text.shape, lengths[0].tolist()) == ((2, 2), [3, 5])
+
+
+@pytest.mark.parametrize("axis", [(1, 2), [-2, -1], {"image": np.array([1, 2])}])
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.numpy, torch.Tensor.tolist])
+def test_several_axes(form, side, axis):
+    images = [torch.rand(3, *size, dtype=torch.double) for size in ((4, 7), (5, 2))]
+    samples = [{"image": form(image), "text": [1] * n} for n, image in enumerate(images, 1)]
+    options = {"multiple_of": 2, "fields": ["image", "text"], "return_lengths": True}
+    batch, lengths = PadCollate(-1, side=side, axis=axis, **options)(samples)
+    order = 1 if side == "left" else -1
+    gaps = [(8 - x.shape[2], 0)[::order] + (6 - x.shape[1], 0)[::order] for x in images]
+    expected = [
+        torch.nn.functional.pad(x, gap, value=-1) for x, gap in zip(images, gaps, strict=True)
+    ]
+    assert_same(batch["image"], torch.stack(expected))
+    assert_same(lengths, {"image": torch.tensor([[4, 7], [5, 2]]), "text": torch.tensor([1, 2])})
+
+
+def test_what_is_wrong_with_several_axes():
+    with pytest.raises(RuntimeError, match=r"\(1, 2, 2\), but sample 1 has shape \(3, 1, 1\)"):
+        PadCollate(axis=(1, 2))([torch.ones(1, 2, 2), torch.ones(3, 1, 1)])
+    with pytest.raises(ValueError, match="uint8"):
+        PadCollate(-1, axis=(0, 1))([np.ones((1, 2), "u1"), np.ones((2, 1), "u1")])
+    with pytest.raises(ValueError, match="axis is empty"):
+        PadCollate(axis=())
 
 
 def test_an_axis_that_is_not_there():

@@ -247,3 +247,30 @@ def test_another_epoch_leaves_a_loaded_pass_behind():
     loaded.load_state_dict(sampler.state_dict())
     sampler.set_epoch(1), loaded.set_epoch(1)
     assert list(loaded) == list(sampler)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}])
+@pytest.mark.parametrize("data", [croupier, torch.utils.data])
+def test_importance_is_that_of_the_draw_whatever_was_updated_since(data, options):
+    expected = []
+
+    class Recording(croupier.PrioritySampler):
+        def __iter__(self):
+            for index in super().__iter__():
+                expected.append(self.priorities.mean() / self.priorities[index])
+                yield index
+
+    sampler, weights = Recording(torch.ones(6), 240), []
+    for indices in data.DataLoader(torch.arange(6), 12, sampler=sampler, **options):
+        sampler.update(indices, torch.rand(12) + 0.1)
+        weights += sampler.importance(indices.view(3, 4), 1).flatten().tolist()
+    assert weights == pytest.approx(expected)
+
+
+def test_importance_of_some_of_a_batch_and_of_an_index_that_was_not_drawn():
+    sampler = croupier.PrioritySampler([3.0, 1.0, 0.0, 0.0], 50)
+    list(sampler)
+    sampler.priorities = [0.0, 1.0, 3.0, 0.0, 2.0]
+    assert sampler.importance([4, 1, -5, 2, 3], 1).tolist() == pytest.approx(
+        [1, 2, 2 / 3, 2 / 3, 0]
+    )

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import pickle
 import subprocess
 import sys
@@ -159,3 +160,43 @@ def test_the_runner_explains_itself(arguments):
     command = [sys.executable, "-m", "croupier", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr.startswith("usage: python -m croupier")) == (1, True)
+
+
+RANKS = """
+    import subprocess, sys
+    import torch.multiprocessing
+    from torch.utils.data import DataLoader
+
+    def rank(_):
+        print(DataLoader.__module__.split(".")[0], sys.modules["sitecustomize"].MARK, flush=True)
+
+    if __name__ == "__main__" and sys.argv[1:]:
+        rank(0)
+    elif __name__ == "__main__":
+        torch.multiprocessing.spawn(rank)
+        torch.multiprocessing.start_processes(rank, start_method="forkserver")
+        subprocess.run([sys.executable, __file__, "as Lightning starts its ranks"])
+        subprocess.run([sys.executable, "-c", "import sys; print('torch' in sys.modules)"])
+"""
+
+
+def test_the_runner_reaches_the_processes_that_a_program_starts(tmp_path):
+    (tmp_path / "train.py").write_text(textwrap.dedent(RANKS))
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'own'")
+    folders = [str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+    command = [sys.executable, "-m", "croupier", tmp_path / "train.py"]
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
+    assert done.stdout == "croupier own\n" * 3 + "False\n", done.stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_importing_lightning_changes_no_loader():
+    pytest.importorskip("lightning")
+    sampler = croupier.DistributedSampler(PIXELS, 1, 0)
+    old, new = (ResumableDataLoader(PIXELS, sampler=sampler) for _ in range(2))
+    old.set_epoch(3)
+    new.load_state_dict(old.state_dict())
+    sampler.set_epoch(0)
+    assert (new.epoch, "set_epoch" in vars(sampler)) == (0, False)
+    assert not hasattr(ResumableDataLoader(PIXELS, shuffle=True).sampler, "set_epoch")

@@ -116,7 +116,7 @@ INLINE = FetchSetup(may_use_threads=True, remedy="materialize it")
             {"fetch_seconds": 4, "first_wait_seconds": 8},
             {"processes": 2},
             3200,
-            "persistent_workers=True",
+            "workers that stay: persistent_workers=True",
         ),
         (
             {"slowest_indices": (17,), "slowest_seconds": (5,)},
@@ -124,6 +124,9 @@ INLINE = FetchSetup(may_use_threads=True, remedy="materialize it")
             3200,
             "look at the slow sample at index 17",
         ),
+        ({}, {"may_draw": True}, 3200, "nothing that keeps the batches: more workers would help"),
+        ({}, {"is_stream": True}, 3200, "nothing that keeps the batches"),
+        ({}, {"may_draw": True, "is_resumable": True}, 3200, "more workers"),
         ({"fetch_seconds": 1, "transform_seconds": 9}, {}, 3200, "make batch_transform"),
         ({"fetch_seconds": 1, "collate_seconds": 9}, {}, 3200, "make collate_fn"),
         ({"fetch_seconds": 1}, {}, 3200, "make the sampler"),

@@ -1,5 +1,6 @@
 """`worker_method="thread"`."""
 
+import copy
 import gc
 import random
 import threading
@@ -210,3 +211,20 @@ def test_the_timeout_covers_worker_init_fn():
 def test_a_process_that_a_thread_forks_is_its_own_worker():
     inner = DataLoader(Calling(lambda _: get_worker_info().id, 2), None, num_workers=2)
     assert list(threaded(Calling(lambda _: list(inner), 1), None, num_workers=1)) == [[0, 1]]
+
+
+def test_each_thread_has_its_own_copy_of_a_fast_tokenizer():
+    transformers, tokenizers = map(pytest.importorskip, ("transformers", "tokenizers"))
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="a")
+    both_have_called = threading.Barrier(2, timeout=60)
+
+    def length(size):
+        tokenizer("a", padding="max_length", max_length=size)
+        both_have_called.wait()
+        return len(tokenizer.backend_tokenizer.encode("a"))
+
+    dataset = croupier.TransformedDataset([8, 32], length)
+    loader = croupier.DataLoader(dataset, num_workers=2, worker_method="thread")
+    assert list(map(int, loader)) == [8, 32]
+    assert copy.deepcopy(tokenizer).backend_tokenizer.padding is None

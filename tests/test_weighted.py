@@ -171,3 +171,23 @@ def test_the_loader_refuses_class_weights_given_as_sample_weights(data):
         with pytest.raises(ValueError, match=r"len\(weights\) is 2, .* 1000 samples"):
             iter(croupier.DataLoader(torch.arange(1000), **options))
         assert len(torch.cat(list(croupier.DataLoader(torch.arange(2), **options)))) == 10
+
+
+class Reseeding:
+    def __init__(self, way):
+        self.inner, self.way = croupier.WeightedRandomSampler(torch.arange(1.0, 201), 8), way
+
+    def __iter__(self):
+        if self.way == "new sampler":
+            self.inner = croupier.WeightedRandomSampler(self.inner.weights, 8)
+        if self.way == "new generator":
+            self.inner.generator = torch.Generator().manual_seed(1)
+        else:
+            torch.manual_seed(1)
+        return iter(self.inner)
+
+
+@pytest.mark.parametrize("way", ["new generator", "new sampler", "global seed"])
+def test_a_wrapper_that_seeds_the_sampler_gets_those_indices_in_either_loader(way):
+    loader = croupier.ResumableDataLoader(torch.arange(200), 8, sampler=Reseeding(way))
+    assert [batch.tolist() for batch in (*loader, *loader)] == [list(Reseeding(way))] * 2

@@ -7,18 +7,28 @@ import sys
 from croupier.integrations._install import install
 
 _USAGE = "usage: python -m croupier (SCRIPT | -m MODULE) [ARGUMENTS ...]"
+_FOR_CHILDREN = os.path.join(os.path.dirname(__file__), "integrations", "_in_children")
+
+
+def _install_here_and_in_children() -> None:
+    """Ranks are often new interpreters, as those of `torch.multiprocessing.spawn` are."""
+    install()
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        dict.fromkeys([_FOR_CHILDREN, *filter(None, folders)])
+    )
 
 
 def main() -> None:
     match sys.argv[1:]:
         case ["-m", module, *arguments]:
-            install()
+            _install_here_and_in_children()
             sys.argv = [module, *arguments]
             runpy.run_module(module, run_name="__main__", alter_sys=True)
         case [script, *arguments] if not script.startswith("-"):
             if not os.path.exists(script):
                 sys.exit(f"{_USAGE}\nthere is no file {script!r}")
-            install()
+            _install_here_and_in_children()
             sys.argv = [script, *arguments]
             # Python puts a script's own folder first, where `-m` has put the current one.
             if not sys.flags.safe_path:

@@ -90,6 +90,11 @@ class CompiledDataset:
     has_mapped_table: bool
     is_slow_to_read: bool
     draws: bool
+    # The datasets and containers that lead to the data, and the tables of the `Subset`s.
+    holders: list[Any]
+    tables: list[Any]
+    # See `Trace`.
+    need_for_workers: str | None
 
     @property
     def row_bytes(self) -> float:
@@ -126,6 +131,9 @@ class PlanBuilder:
         self.sample_types: set[type] = set()
         self.operands: list[Any] = []
         self.is_memory_mapped = self.is_slow_to_read = False
+        self.holders: list[Any] = []
+        self.tables: list[Any] = []
+        self.need_for_workers: str | None = None
         self._arrays: list[Any] = []
 
     def array(self, array: Any, path: str) -> Node:
@@ -140,7 +148,7 @@ class PlanBuilder:
         keyed = enumerate(parts) if keys is None else parts.items()
         items = [(part, f"{path}[{key!r}]") for key, part in keyed]
         if not items:
-            raise NotGatherableError(f"{path} is empty", "give it at least one array")
+            raise NotGatherableError(f"{path} is empty")
         structures: tuple[Structure, ...]
         if _ARRAY_TYPES.issuperset(map(type, parts if keys is None else parts.values())):
             (number, structures), depth, needs_type = self._add_arrays(items), 0, False
@@ -153,6 +161,7 @@ class PlanBuilder:
         if isinstance(parts, (list, dict)):
             self.tree.watch_items(number, parts)
         self.sample_types.add(sample_type)
+        self.holders.append(parts)
         # `PadCollate` pads a list of numbers, but not a tuple of them.
         is_usual = sample_type in (tuple, dict) or (
             sample_type is list and self.layout is not BatchLayout.PADDED
@@ -187,11 +196,9 @@ class PlanBuilder:
         column, is_tensor = column_of(array, path), type(array) is torch.Tensor
         self.sample_types.add(type(array) if is_tensor or array.ndim > 1 else array.dtype.type)
         if column.is_channels_last and self.layout is BatchLayout.PADDED:
-            raise NotGatherableError(f"{path} is channels-last", "make it contiguous")
+            raise NotGatherableError(f"{path} is channels-last")
         if self.layout is BatchLayout.INDEXING and not _has_axes_in_order(array):
-            raise NotGatherableError(
-                f"{path} is transposed or broadcast", "pass the sampler as batch_sampler="
-            )
+            raise NotGatherableError(f"{path} is transposed or broadcast")
         if column.is_channels_last and self.layout is not BatchLayout.COLLATE:
             return column._replace(is_channels_last=False)
         return column
@@ -199,14 +206,10 @@ class PlanBuilder:
     def finish(self, root: Node, index_type: Any = int) -> CompiledDataset:
         if (sample_type := first_with_custom_rule(frozenset(self.sample_types))) is not None:
             raise NotGatherableError(
-                f"default_collate_fn_map has a custom rule for {sample_type.__name__}",
-                "remove the rule, and do its work in batch_transform=",
+                f"default_collate_fn_map has a custom rule for {sample_type.__name__}"
             )
         if (draws := drawing_programs(root.structure)) > 1:
-            raise NotGatherableError(
-                "several random transforms would take their draws in turns",
-                "wrap each in croupier.fuse",
-            )
+            raise NotGatherableError("several random transforms would take their draws in turns")
         columns = columns_of(root.structure)
         formats = list(map(_FORMAT_OF, columns))
         gather = self.tree.finish(root.number, formats, from_dlpack_capsule)
@@ -221,6 +224,9 @@ class PlanBuilder:
             self.is_memory_mapped,
             self.is_slow_to_read,
             draws == 1,
+            self.holders,
+            self.tables,
+            self.need_for_workers,
         )
 
 

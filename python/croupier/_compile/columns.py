@@ -95,20 +95,14 @@ def is_in_host_memory(tensor: torch.Tensor) -> bool:
 
 def tensor_column(tensor: torch.Tensor, path: str) -> Column:
     if tensor.requires_grad:
-        raise NotGatherableError(
-            f"{path} requires grad", "pass tensor.detach(), unless you train it"
-        )
+        raise NotGatherableError(f"{path} requires grad")
     if not is_dense(tensor):
-        raise NotGatherableError(
-            f"{path} is sparse, nested or quantized", "convert it to a dense tensor"
-        )
+        raise NotGatherableError(f"{path} is sparse, nested or quantized")
     if not is_ordinary_tensor(tensor):
-        raise NotGatherableError(
-            f"{path} is named, wrapped or a lazy view", "pass a plain copy of it"
-        )
+        raise NotGatherableError(f"{path} is named, wrapped or a lazy view")
     device = None if is_in_host_memory(tensor) else tensor.device
     if device is not None and device.type not in ("cpu", "cuda", "mps", "xpu", "meta"):
-        raise NotGatherableError(f"{path} is on the device {device}", "keep it on the CPU or a GPU")
+        raise NotGatherableError(f"{path} is on the device {device}")
     shape = tuple(tensor.shape)
     if not shape:
         raise _without_rows(path)
@@ -118,10 +112,7 @@ def tensor_column(tensor: torch.Tensor, path: str) -> Column:
 
 def numpy_column(array: NDArray[Any], path: str) -> Column:
     if array.dtype not in TORCH_DTYPES:
-        raise NotGatherableError(
-            f"{path} has dtype {array.dtype}, which no tensor has",
-            "convert it with astype() to a numeric dtype in native byte order",
-        )
+        raise NotGatherableError(f"{path} has dtype {array.dtype}, which no tensor has")
     if array.ndim == 0:
         raise _without_rows(path)
     is_channels_last = stacks_channels_last(array, skip=1)
@@ -129,4 +120,4 @@ def numpy_column(array: NDArray[Any], path: str) -> Column:
 
 
 def _without_rows(path: str) -> NotGatherableError:
-    return NotGatherableError(f"{path} has no dimensions", "give it one row for each sample")
+    return NotGatherableError(f"{path} has no dimensions")

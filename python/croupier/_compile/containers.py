@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.utils.data as torch_data
 
-from croupier._compile.advice import USE_ARRAY_DATASET, advice_for
+from croupier._compile.advice import advice_for
 from croupier._compile.builder import (
     ARRAYS,
     BatchLayout,
@@ -20,7 +20,7 @@ from croupier._compile.builder import (
     Node,
     PlanBuilder,
 )
-from croupier._compile.errors import NotGatherableError
+from croupier._compile.errors import NotGatherableError, Remedy
 from croupier._compile.getitem.binding import plan_getitem
 from croupier._compile.getitem.frames import is_table
 from croupier._compile.getitem.objects import class_attribute
@@ -28,6 +28,8 @@ from croupier._compile.getitem.probes import MISSING
 from croupier._compile.getitem.subscripts import is_data
 from croupier._core import index_array
 from croupier._inputs import index_type_of, is_index_vector
+from croupier._torch.private import Need, lack_of
+from croupier._torch.settings import unknown_setting
 from croupier._torch.tensors import default_device_type, intercepts_operations
 from croupier._torch.unpatched import unpatched
 from croupier.dataset import ArrayDataset, ConcatDataset, Subset, WindowDataset
@@ -37,11 +39,7 @@ from croupier.dataset._window import all_windows
 
 # The router recurses, and a thread's stack can be small.
 _DEEPEST = 200
-_TOO_DEEP = (
-    "the datasets are nested too deeply",
-    "join them in one ConcatDataset, not by repeated +",
-)
-
+_TOO_DEEP = "the datasets are nested too deeply", Remedy.JOIN
 
 # Planning a part takes as long as reading about this many samples one at a time.
 _SAMPLES_PER_PART = 5
@@ -66,14 +64,12 @@ class Planning:
 
     def go_on(self, parts: float = _PARTS_AT_ONCE) -> CompiledDataset | None:
         """None if more parts are left."""
+        if lack := lack_of(Need.TENSORS, Need.COLLATE):
+            raise NotGatherableError(lack)
         if default_device_type() != "cpu":
-            raise NotGatherableError(
-                "torch's default device is not the CPU", "leave the default device alone"
-            )
+            raise NotGatherableError("torch's default device is not the CPU")
         if intercepts_operations():
-            raise NotGatherableError(
-                "a torch mode or forward-mode AD is active", "call iter(loader) outside it"
-            )
+            raise NotGatherableError("a torch mode or forward-mode AD is active")
         try:
             return self._planner.plan(self._dataset, self._context, parts)
         except _PauseError:
@@ -122,6 +118,7 @@ class _Planner(PlanBuilder):
 
     def _new_node(self, dataset: Any, path: str) -> Node:
         is_array = _is_numeric_array(dataset)
+        self.holders.append(dataset)
         container = None if is_array else _container_of(dataset, path)
         if self._transformed and not (container and container.only_routes):
             part = reduce(TransformedPart, self._transformed, dataset)
@@ -139,15 +136,13 @@ class _Planner(PlanBuilder):
     def _hand_written(self, dataset: Any, path: str) -> Node:
         described = f"{path} is of type {type(dataset).__name__}"
         if is_table(dataset):
-            raise NotGatherableError(f"{described}, which is read by its labels", USE_ARRAY_DATASET)
+            raise NotGatherableError(f"{described}, which is read by its labels")
         if not is_data(dataset):
             if class_attribute(dataset, "__getattr__") is not MISSING:
                 raise NotGatherableError(f"{described}, which has __getattr__", advice_for(dataset))
             has_own = "__getitems__" in getattr(dataset, "__dict__", ())
             if has_own or class_attribute(dataset, "__getitems__") not in (MISSING, None):
-                raise NotGatherableError(
-                    f"{described}, which has __getitems__", "remove that method"
-                )
+                raise NotGatherableError(f"{described}, which has __getitems__")
         return plan_getitem(self, dataset, path, self._context)
 
     def _columns(self, columns: Any, path: str) -> Node:
@@ -164,14 +159,13 @@ class _Planner(PlanBuilder):
         length, stride = (_attribute(dataset, name, path, int) for name in ("length", "stride"))
         self.column(array, f"{path}.array")
         if not (0 < length <= len(array) and stride > 0):
-            raise NotGatherableError(
-                f"{path} has no windows", "give it a length and a stride that fit"
-            )
+            raise NotGatherableError(f"{path} has no windows")
         starts = None if dataset.groups is None else dataset._starts()
         node = self.array(
             all_windows(array, length, stride if starts is None else 1), f"{path}.array"
         )
         self.tree.watch_array(node.number, array)
+        self.holders.append(array)
         if starts is None:
             return node
         return Node(self.tree.add_subset(node.number, starts), node.structure, 1)
@@ -200,6 +194,7 @@ class _Planner(PlanBuilder):
         else:
             table = _index_table(_attribute(dataset, "indices", path), f"{path}.indices")
             index_type = index_type_of(table)
+            self.tables.append(table)
         inner = _attribute(dataset, "dataset", path)
         child = self.node(inner, f"{path}.dataset", index_type=index_type)
         number = self.tree.add_subset(child.number, table, child.needs_index_type)
@@ -208,15 +203,13 @@ class _Planner(PlanBuilder):
     def concat(self, dataset: Any, path: str) -> Node:
         parts = _attribute(dataset, "datasets", path, list)
         ends = _attribute(dataset, "cumulative_sizes", path, list)
+        self.holders += parts, ends
         sizes = index_array([0, *ends])
         if sizes is None or len(ends) != len(parts) or (sizes := np.diff(sizes)).min(initial=0) < 0:
-            raise NotGatherableError(
-                f"{path}.cumulative_sizes does not describe its datasets",
-                "make a new ConcatDataset after changing the list of datasets",
-            )
+            raise NotGatherableError(f"{path}.cumulative_sizes does not describe its datasets")
         children = self._parts_of(dataset, path, parts, sizes)
         if not children:
-            raise NotGatherableError(f"{path} is empty", "give it some samples")
+            raise NotGatherableError(f"{path} is empty")
         first_at, first = next(iter(children.items()))
         for at, child in children.items():
             if child.structure != first.structure:
@@ -224,12 +217,11 @@ class _Planner(PlanBuilder):
                     raise NotGatherableError(
                         f"{path}.datasets[{at}] and datasets[{first_at}] compute their samples "
                         "by other code, or from other objects",
-                        "pass croupier.materialize(dataset)",
+                        Remedy.MATERIALIZE,
                     )
                 raise NotGatherableError(
                     f"the samples of {path}.datasets[{at}] are {child.structure}, "
-                    f"but those of datasets[{first_at}] are {first.structure}",
-                    "give every child the same fields, dtypes and row shapes",
+                    f"but those of datasets[{first_at}] are {first.structure}"
                 )
         numbers = [children[at].number if at in children else None for at in range(len(parts))]
         depth = max(child.depth for child in children.values()) + 1
@@ -243,7 +235,7 @@ class _Planner(PlanBuilder):
         if len(filled) > most_parts and len(set(map(id, parts))) > most_parts:
             raise NotGatherableError(
                 f"{path} has {len(filled)} parts, which are too small to repay planning them",
-                "pass croupier.materialize(dataset)",
+                Remedy.MATERIALIZE,
             )
         if (key := self._key(concat)) not in self._begun:
             self._begun[key] = parts.copy(), {}
@@ -260,7 +252,7 @@ class _Planner(PlanBuilder):
         self._context = outer
         is_unedited = len(planned) == len(parts) and all(map(is_, planned, parts))
         if not is_unedited or list(children) != filled.tolist():
-            raise NotGatherableError(f"{path} was edited while it was planned", "begin a new pass")
+            raise NotGatherableError(f"{path} was edited while it was planned")
         return children
 
 
@@ -274,6 +266,9 @@ class _Container:
         self, cls: type, plan: Callable[[_Planner, Any, str], Node], *attributes: str
     ) -> None:
         self.cls = cls
+        self.torch_class = next(
+            each for each in cls.__mro__ if each.__module__.startswith("torch.")
+        )
         self.plan = plan
         self.attributes = attributes
         # Whether each of its samples is one of a dataset inside.
@@ -306,15 +301,12 @@ def _container_of(dataset: object, path: str) -> _Container | None:
     container = _CONTAINERS.get(cls) or _inherited_container(cls, path)
     if container is None or cls.__getitem__ is not container.methods["__getitem__"]:
         return None
+    if reason := unknown_setting(dataset, container.torch_class):
+        raise NotGatherableError(reason)
     stored = vars(dataset)
     for name, method in container.methods.items():
         if getattr(cls, name, None) is not method or name in stored:
-            raise NotGatherableError(
-                f"{path} is of type {cls.__name__}, which overrides {name}",
-                "take a Subset instead"
-                if name == "__len__"
-                else "do that work in batch_transform=",
-            )
+            raise NotGatherableError(f"{path} is of type {cls.__name__}, which overrides {name}")
     return container
 
 
@@ -325,8 +317,7 @@ def _is_numeric_array(value: Any) -> bool:
 def _inherited_container(cls: type, path: str) -> _Container | None:
     if issubclass(cls, torch.Tensor | np.ndarray) and cls not in ARRAYS:
         raise NotGatherableError(
-            f"{path} is of type {cls.__name__}, a subclass with its own behaviour",
-            "pass a plain array",
+            f"{path} is of type {cls.__name__}, a subclass with its own behaviour"
         )
     return next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
 
@@ -334,12 +325,10 @@ def _inherited_container(cls: type, path: str) -> _Container | None:
 def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
     """An attribute that is simply stored on the instance, so that a watch can see it change."""
     if _has_data_descriptor(type(dataset), name) or name not in getattr(dataset, "__dict__", ()):
-        raise NotGatherableError(f"{path}.{name} is not a plain attribute", "set it in __init__")
+        raise NotGatherableError(f"{path}.{name} is not a plain attribute")
     value = vars(dataset)[name]
     if types and type(value) not in types:
-        raise NotGatherableError(
-            f"{path}.{name} is of type {type(value).__name__}", f"make it a {types[0].__name__}"
-        )
+        raise NotGatherableError(f"{path}.{name} is of type {type(value).__name__}")
     return value
 
 
@@ -359,7 +348,4 @@ def _index_table(indices: Any, path: str) -> Any:
         return indices
     if is_index_vector(indices):
         return indices
-    raise NotGatherableError(
-        f"{path} is not a flat list, range, array or CPU tensor of integers",
-        "make it one, such as numpy.array([int(indices[i]) for i in range(len(indices))])",
-    )
+    raise NotGatherableError(f"{path} is not a flat list, range, array or CPU tensor of integers")

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
+from weakref import WeakSet
 
 import torch.multiprocessing
 
@@ -158,22 +159,24 @@ class ChannelContext:
         self._context = context or torch.multiprocessing
         self.channel = channel
         self._has_given_channel = False
-        self._newest_queue: Any = None
+        self.task_queues: list[Any] = []
+        # Weakly, since one that failed to start still holds the dataset.
+        self.processes: WeakSet[Any] = WeakSet()
 
     def Queue(self) -> Any:  # noqa: N802
         """torch asks for the result queue first, and then for each worker's queue of indices."""
         if self._has_given_channel:
-            self._newest_queue = self._context.Queue()
-            return self._newest_queue
+            self.task_queues.append(self._context.Queue())
+            return self.task_queues[-1]
         self._has_given_channel = True
         return self.channel
 
     def Process(self, target: Any, args: tuple[Any, ...]) -> Any:  # noqa: N802
-        stand_ins = {
-            id(self.channel): self.channel.new_sender(),
-            id(self._newest_queue): Inbox(self._newest_queue),
-        }
-        return self._context.Process(target=target, args=[stand_ins.get(id(a), a) for a in args])
+        tasks = self.task_queues[-1]
+        stand_ins = {id(self.channel): self.channel.new_sender(), id(tasks): Inbox(tasks)}
+        arguments = [stand_ins.get(id(each), each) for each in args]
+        self.processes.add(process := self._context.Process(target=target, args=arguments))
+        return process
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)

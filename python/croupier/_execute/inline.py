@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from croupier._execute.executor import Work, WorkerSlot
+from croupier._execute.sampler_errors import SAMPLER_ERROR
 from croupier._fetch.result import Result
 from croupier._fetch.tasks import Task
 from croupier._images.kernel import GENERATOR
@@ -37,14 +38,17 @@ class InlineExecutor:
         else:
             tasks, _ = work.tasks(), draw_seed(work.generator)
         slot.has_drawn_seed = True
-        if self.prefetch:
-            tasks = _drawn_ahead(tasks, self.prefetch)
-            next(tasks)
-        if slot.generators:
-            return map(self._fetch_as_worker, tasks, cycle(slot.generators))
-        return map(self.fetch, tasks)
+        if not self.prefetch:
+            return map(self.fetch, tasks)
+        tasks = _drawn_ahead(tasks, self.prefetch)
+        next(tasks)
+        return map(self._fetch_as_worker, tasks, cycle(slot.generators or [None]))
 
-    def _fetch_as_worker(self, task: Any, generator: torch.Generator) -> Any:
+    def _fetch_as_worker(self, task: Any, generator: torch.Generator | None) -> Any:
+        if task is SAMPLER_ERROR:
+            return task
+        if generator is None:
+            return self.fetch(task)
         token = GENERATOR.set(generator)
         try:
             return self.fetch(task)

@@ -16,10 +16,10 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import reduce_tensor
 
 from croupier._arrays import is_raw_cpu_tensor
 from croupier._memory import INLINE_BYTES
+from croupier._torch.workers import shared_memory_handle
 
 _SECONDS = struct.Struct("d")
 
@@ -34,7 +34,7 @@ class _Pickler(ForkingPickler):
         if not is_raw_cpu_tensor(value):
             return NotImplemented
         if value.nbytes > INLINE_BYTES:
-            return _received, reduce_tensor(value)
+            return _received, shared_memory_handle(value)
         # Each column of a table spans nearly all of it.
         if _span(value) > 2 * value.nbytes:
             if (storage := value.untyped_storage()).nbytes() > INLINE_BYTES:

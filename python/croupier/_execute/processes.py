@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 
@@ -63,7 +63,7 @@ class ProcessExecutor:
             torch.device("cpu") if is_meta else contextlib.nullcontext(),
             memmaps_pickled_by_path(),
         ):
-            return WorkerPool(view, channel, briefings)
+            return WorkerPool(view, briefings)
 
 
 def _is_free(slot: WorkerSlot, work: Work) -> bool:
@@ -96,8 +96,12 @@ class _Results:
         return next(self._pool)
 
 
-class _Pinnable(NamedTuple):
-    """torch's thread calls `pin_memory` on this, so an error there keeps its position."""
+@dataclass(slots=True)
+class _Pinnable:
+    """torch's thread calls `pin_memory` on this, so an error there keeps its position.
+
+    It is no tuple, since torch before 2.11 goes into one before it looks for that method.
+    """
 
     pin: Callable[[Any], Any]
     result: Any

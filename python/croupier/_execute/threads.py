@@ -15,6 +15,8 @@ import torch
 
 from croupier._execute.executor import Work, WorkerSlot
 from croupier._execute.inline import own_copy, tasks_as_for_workers
+from croupier._execute.sampler_errors import SAMPLER_ERROR
+from croupier._execute.tokenizers import give_threads_own_tokenizers
 from croupier._fetch.in_thread import ThreadFetcher
 from croupier._fetch.result import Result
 from croupier._fetch.tasks import Task
@@ -170,9 +172,8 @@ class _ThreadedPass:
         for task in islice(self._tasks, count):
             in_turn = self._sent % len(loads)
             worker = in_turn if self._executor.in_order else loads.index(min(loads))
-            answer = partial(
-                self._executor.fetchers[worker].answer, own_copy(task), self._accelerator
-            )
+            fetcher = self._executor.fetchers[worker]
+            answer = partial(_answer, fetcher, own_copy(task), self._accelerator)
             failure = self._pool.init_errors.pop(worker, None)
             job = _Job(self._sent, worker, answer, failure, self._finished, self._is_dropped)
             self._workers[self._sent] = worker
@@ -207,6 +208,11 @@ class _ThreadedPass:
 
     def __del__(self) -> None:
         self._is_dropped.set()
+
+
+def _answer(fetcher: ThreadFetcher, task: Any, accelerator: int | None) -> Any:
+    give_threads_own_tokenizers()
+    return task if task is SAMPLER_ERROR else fetcher.answer(task, accelerator)
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from croupier._compile.builder import BatchLayout
 from croupier._compile.containers import Planning
 from croupier._compile.errors import NotGatherableError
 from croupier._execute.files import unshare_read_offsets
+from croupier._execute.sampler_errors import SAMPLER_ERROR
 from croupier._fetch.collator import Collator
 from croupier._fetch.gradual import GradualFetcher
 from croupier._fetch.per_sample import PerSampleFetcher
@@ -110,7 +111,9 @@ class WorkerDataset:
     def _stateful(self) -> list[Any]:
         return stateful_datasets(self.dataset)
 
-    def __getitem__(self, task: Any) -> Result:
+    def __getitem__(self, task: Any) -> Any:
+        if task is SAMPLER_ERROR:
+            return task
         timing = self.collate.timing
         result = timing.make(self._answer, task if type(task) is Task else Task(task))
         if self.reports_state:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from croupier._torch.private import lacks
 from croupier.dataset._nesting import datasets_within
 
 
@@ -12,15 +13,27 @@ def hugging_face_streams(dataset: Any) -> list[Any]:
     return [each for each in datasets_within(dataset) if isinstance(each, module.IterableDataset)]
 
 
-def has_shuffle_buffer(dataset: Any) -> bool:
-    """Its state leaves out the samples in that buffer, which would be lost."""
-    stages = [stream._ex_iterable for stream in hugging_face_streams(dataset)]
+def why_state_is_partial(dataset: Any) -> str | None:
+    """A clause, if a stream's state leaves out samples that it has read, or may do so."""
+    if not (stages := hugging_face_streams(dataset)):
+        return None
+    module = sys.modules["datasets.iterable_dataset"]
+    if (shuffler := getattr(module, "BufferShuffledExamplesIterable", None)) is None:
+        return lacks("datasets", "BufferShuffledExamplesIterable")
     for stage in stages:
-        if hasattr(stage, "buffer_size"):
-            return True
-        inner = [getattr(stage, "ex_iterable", None), *getattr(stage, "ex_iterables", ())]
-        stages += [each for each in inner if each is not None]
-    return False
+        if isinstance(stage, shuffler):
+            return "its state lacks its shuffle buffer"
+        for value in vars(stage).values():
+            parts = value if isinstance(value, list | tuple) else [value]
+            inner = [each for each in parts if _is_stage(each, module.__name__)]
+            stages += [each for each in inner if not any(each is other for other in stages)]
+    return None
+
+
+def _is_stage(value: object, module: str) -> bool:
+    return any(cls.__module__ == module for cls in type(value).__mro__) and hasattr(
+        value, "__dict__"
+    )
 
 
 def forget_loaded_state(dataset: Any) -> None:

@@ -1,7 +1,7 @@
 """Fetching a batch with the dataset's own code, in torch's order, and naming what fails."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from operator import length_hint
 from time import perf_counter
@@ -11,11 +11,17 @@ import torch.utils.data as torch_data
 
 from croupier._core import index_array, locate_one, pick
 from croupier._fetch.collator import Collator
+from croupier._fetch.failed_files import name_files
 from croupier._fetch.timing import Timing
 from croupier._images.datasets import fuses_by_itself, read_fused
+from croupier._index.seeding import mark_of_global_generators
+from croupier._torch.settings import new_settings
 from croupier._torch.unpatched import unpatched
 from croupier.dataset import ConcatDataset, Subset
 from croupier.dataset._subset import keys_of
+
+# Watching takes some tens of microseconds, and so under 1% of this.
+_SECONDS_BETWEEN_WATCHES = 0.005
 
 
 @dataclass(slots=True)
@@ -23,8 +29,20 @@ class PerSampleFetcher:
     dataset: Any
     collate: Collator
     is_batched: bool
+    # When the last watched batch began. The first batch of a pass is left to start quickly.
+    _watched_at: float = field(default_factory=perf_counter)
 
     def fetch(self, keys: Any) -> Any:
+        """Now and then it watches for draws, since `explain()` must not advise freezing any."""
+        if (now := perf_counter()) - self._watched_at < _SECONDS_BETWEEN_WATCHES:
+            return self._fetch(keys)
+        self._watched_at, timing, before = now, self.collate.timing, mark_of_global_generators()
+        batch = self._fetch(keys)
+        timing.watched_batches += 1
+        timing.drawing_batches += mark_of_global_generators() != before
+        return batch
+
+    def _fetch(self, keys: Any) -> Any:
         timing = self.collate.timing
         if not self.is_batched:
             (samples,), known_keys = _read_each(self.dataset, [keys], [keys], timing), None
@@ -40,6 +58,9 @@ class PerSampleFetcher:
             batch = self.collate(samples, known_keys)
         except StopIteration as error:
             _blame(error, f"collate_fn, for the indices {keys!r}")
+            raise
+        except Exception as error:
+            name_files(error)  # Pillow reads a file only when its pixels are needed.
             raise
         timing.per_sample_batches += 1
         return batch
@@ -146,15 +167,20 @@ def _read_stack(
     return [dict(zip(stack.datasets, row, strict=True)) for row in rows] if is_dict else list(rows)
 
 
+def _known(cls: type, method: str) -> object:
+    """A class with a setting that Croupier does not know is read by its own code."""
+    return object() if new_settings(cls) else unpatched(cls, method)
+
+
 def _methods_of(cls: type) -> tuple[object, object]:
-    return unpatched(cls, "__getitem__"), unpatched(cls, "__getitems__")
+    return _known(cls, "__getitem__"), _known(cls, "__getitems__")
 
 
 _SUBSET_METHODS = [_methods_of(torch_data.Subset), _methods_of(Subset)]
 _STACK_METHODS = _methods_of(torch_data.StackDataset)
 _GETITEM_BESIDE = {getitems: getitem for getitem, getitems in [*_SUBSET_METHODS, _STACK_METHODS]}
 _LOOKUPS: dict[object, Callable[[Any, Any], tuple[Any, Any] | None]] = {
-    unpatched(cls, "__getitem__"): look_up
+    _known(cls, "__getitem__"): look_up
     for cls, look_up in (
         (torch_data.ConcatDataset, _in_concat),
         (ConcatDataset, _in_concat),
@@ -169,3 +195,4 @@ def _blame(error: Exception, place: str) -> None:
     if isinstance(error, StopIteration):
         raise RuntimeError(f"StopIteration was raised in {place}") from error
     error.add_note(f"Raised in {place}")
+    name_files(error)

@@ -157,7 +157,7 @@ class ResumableStreamFetcher(StreamFetcher):
         has_lost_dataset = self._openings != copy.openings
         if self._iterator is None or (has_lost_dataset and (place.can_seek or place.held)):
             try:
-                copy.get_ready()
+                copy.get_ready(place)
                 (self._seek if place.samples else self._begin)()
             except BaseException:
                 self._iterator, self._is_exhausted = None, True

@@ -5,6 +5,7 @@ from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 from croupier._fetch.collator import Collator
+from croupier._fetch.failed_files import name_files
 from croupier._fetch.fingerprint import fingerprint
 from croupier._fetch.result import Result, StreamNews
 from croupier._fetch.tasks import Task
@@ -45,6 +46,7 @@ class StreamFetcher:
         try:
             result: Result = self._collate.timing.make(self._fetch, size)
         except Exception as error:
+            name_files(error)
             return Result(error=error)
         return result
 

@@ -13,8 +13,8 @@ from torch.utils.data import IterableDataset
 from croupier._containers import map_leaves
 from croupier._fetch.hugging_face_streams import (
     forget_loaded_state,
-    has_shuffle_buffer,
     hugging_face_streams,
+    why_state_is_partial,
 )
 from croupier._fetch.stream import samples_of
 from croupier._fetch.stream_place import Snapshot, StreamPlace
@@ -34,7 +34,7 @@ class _InnerStream(NamedTuple):
             return state_of(self.stream)
 
     def set_state(self, state: Any) -> None:
-        if state is None or is_same(present := self.get_state(), state):
+        if is_same(present := self.get_state(), state):
             return
         load_state(self.stream, state)
         if not is_same(self.get_state(), state):
@@ -48,7 +48,7 @@ class StreamCopy:
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self._is_state_whole = not has_shuffle_buffer(dataset)
+        self._is_state_whole = why_state_is_partial(dataset) is None
         self.has_own_state = is_stateful(dataset) and self._is_state_whole
         # Where the last read left the dataset. None if that is not a place of any pass.
         self.place: StreamPlace | None = None
@@ -81,18 +81,27 @@ class StreamCopy:
     def open(self, snapshot: Snapshot | None = None) -> Iterator[Any]:
         self.place, self.openings = None, self.openings + 1
         states = {} if snapshot is None else snapshot.states()
-        self._load(states)
+        held = states.get("held", ())
+        if "dataset" in states:
+            self._set_held(held)
+            self._load(states)
+            # The dataset has the last word on a generator that its own load has moved.
+            pairs = zip(held, self.held_states(), strict=False)
+            held = [saved if is_same(saved, now) else None for saved, now in pairs]
         iterator: Any = iter(self.dataset)
         if iterator is self.dataset and snapshot is not None and snapshot.samples:
             self._load(snapshot.states())  # Its `__iter__` may have gone back to the start.
         elif "iterator" in states:
             iterator.load_state_dict(states["iterator"])
-        self._set_held(states.get("held", ()))
+        self._set_held(held)
         return iterator  # type: ignore[no-any-return]
 
-    def get_ready(self) -> None:
+    def get_ready(self, place: StreamPlace) -> None:
         """Call it first in each pass."""
-        generators = _generators_outside_state(self.dataset, self.has_own_state)
+        last = place if place.samples else place.previous
+        generators = _generators_outside_state(
+            self.dataset, self.has_own_state, last and len(last.held)
+        )
         self._held = list(filter(None, map(as_seedable, generators)))
         if not self.has_own_state:
             self._held += map(_InnerStream, _stateful_streams_within(self.dataset))
@@ -130,7 +139,8 @@ class StreamCopy:
 
     def _set_held(self, states: Sequence[Any]) -> None:
         for holder, state in zip(self._held, states, strict=False):
-            holder.set_state(state)
+            if state is not None:
+                holder.set_state(state)
 
     def forget_load(self) -> None:
         """Call it once the dataset has acted on a loaded state."""
@@ -145,16 +155,33 @@ def _stateful_streams_within(dataset: Any) -> list[Any]:
     return [each for each in streams if is_stateful(each) and id(each) not in start_over]
 
 
-def _generators_outside_state(dataset: Any, has_own_state: bool) -> list[Any]:
-    """A dataset answers for the attributes that its two state methods name."""
+def _generators_outside_state(dataset: Any, has_own_state: bool, count: int | None) -> list[Any]:
+    """`count` is how many the last place has states for. They stay the same throughout a run."""
     streams = hugging_face_streams(dataset)  # They draw from copies of their generators.
     if not has_own_state:
         return held_generators([[dataset]], lambda each: any(each is other for other in streams))
-    methods = dataset.state_dict, dataset.load_state_dict
-    codes = [each.__code__ for each in methods if hasattr(each, "__code__")]
-    named = {name for code in codes for name in code.co_names}
     attributes = {} if streams[:1] == [dataset] else getattr(dataset, "__dict__", {})
-    return held_generators([[value for name, value in attributes.items() if name not in named]])
+    generators = held_generators([list(attributes.values())])
+    is_covered = [_is_in_state(dataset, each) for each in generators]
+    uncovered_first = sorted(range(len(generators)), key=is_covered.__getitem__)
+    chosen = uncovered_first[: is_covered.count(False) if count is None else count]
+    return [generators[at] for at in sorted(chosen)]
+
+
+def _is_in_state(dataset: Any, generator: Any) -> bool:
+    """Whether `dataset.state_dict()` changes with the generator, which is left as it was."""
+    seedable = as_seedable(generator)
+    assert seedable is not None
+    original, states = seedable.get_state(), []
+    try:
+        for seed in range(2):
+            seedable.seed(seed)
+            states.append(pickle.dumps(dataset.state_dict()))
+    except Exception:  # `state_dict` may need what `__iter__` sets up.
+        return False
+    finally:
+        seedable.set_state(original)
+    return not is_same(*map(pickle.loads, states))
 
 
 def _without_arrays(state: Any) -> Any:

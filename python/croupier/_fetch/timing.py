@@ -33,8 +33,16 @@ class Timing:
     # Those that were read one at a time, and those that `SkipNone` left out.
     samples: int = 0
     skipped: int = 0
+    # Batches during which the global generators were watched, and those of them that drew.
+    watched_batches: int = 0
+    drawing_batches: int = 0
     # The slowest first, and at most one from each batch.
     slow_reads: list[SlowRead] = field(default_factory=list)
+
+    @property
+    def has_drawn(self) -> bool | None:
+        """None if no batch was watched."""
+        return self.drawing_batches > 0 if self.watched_batches else None
 
     def make(self, fetch: Callable[[Any], Any], task: Any) -> Any:
         start, cpu_start = perf_counter(), thread_time()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from croupier._images.kernel import Kernel, kernel_for
-from croupier._images.pixels import is_pillow, kind_of
+from croupier._images.pixels import kind_of
 from croupier._images.transforms import Description, describe, is_of_torchvision, steps_of
 from croupier._torch.tensors import default_device_type, intercepts_operations
 
@@ -22,7 +22,7 @@ class Fused:
         (value,), at = inputs, 0
         descriptions = describe(steps := steps_of(self.transform))
         while at < len(steps):
-            kernel = _worthwhile_kernel(steps[at:], descriptions[at:], value)
+            kernel = _kernel_for_image(steps[at:], descriptions[at:], value)
             if kernel is not None and (result := kernel(value)) is not None:
                 value, at = result, at + kernel.length
             else:
@@ -33,18 +33,13 @@ class Fused:
         return f"fuse({self.transform!r})"
 
 
-def _worthwhile_kernel(
+def _kernel_for_image(
     steps: list[Any], descriptions: tuple[Description | None, ...], value: Any
 ) -> Kernel | None:
     if descriptions[0] is None or (kind := kind_of(value)) is None:
         return None
-    if isinstance(kernel := kernel_for(steps, descriptions, kind, for_batches=False), str):
-        return None
-    if not is_pillow(kernel.example):
-        return kernel
-    # Pillow crops and flips an image sooner than its bytes can be taken out and put back.
-    resizes = any("Resize" in each.name for each in descriptions[: kernel.length] if each)
-    return kernel if resizes else None
+    kernel = kernel_for(steps, descriptions, kind, for_batches=False)
+    return None if isinstance(kernel, str) else kernel
 
 
 def fuse(transform: Callable[..., Any]) -> Callable[..., Any]:

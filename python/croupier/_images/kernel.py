@@ -4,11 +4,11 @@ import os
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,19 +55,39 @@ class Kernel:
     def draw(self, size: Sequence[int], count: int) -> ImageMoves | None:
         return self.native.draw(size, count, GENERATOR.get(), builds.exp)
 
-    def __call__(self, image: Any) -> Any:
-        """None, having drawn nothing, if this image is left to torchvision."""
-        pixels = pixels_of(image)
-        drawn = self.draw(pixels.size, 1)
+    def values(self, image: Any) -> Any:
+        """As a call, but only the values are sure to be torchvision's."""
+        drawn = self.draw((pixels := pixels_of(image)).size, 1)
         return None if drawn is None else self._rendered(drawn, pixels)
 
+    def __call__(self, image: Any) -> Any:
+        """None, having drawn nothing, if this image is left to torchvision."""
+        pixels, generator = pixels_of(image), GENERATOR.get()
+        state = generator.get_state() if self.draws else None
+        if (drawn := self.draw(pixels.size, 1)) is None:
+            return None
+        # An axis of size 1 may have any stride, and Pillow's steps hand back the very image that
+        # they have no need to change.
+        if tuple(drawn.size) == pixels.size if is_pillow(self.example) else 1 in drawn.size:
+            if state is not None:
+                generator.set_state(state)
+            return None
+        result = self._rendered(drawn, pixels)
+        if is_pillow(result):
+            result.info = image.info.copy()
+        return result
+
     def _rendered(self, drawn: ImageMoves, pixels: Pixels) -> Any:
-        is_interleaved = _is_interleaved(self.example)
-        shape = (*drawn.size, self.channels) if is_interleaved else (self.channels, *drawn.size)
-        self.native.render([(drawn, pixels.data)], out := on_heap(shape, self.dtype))
+        channels, (height, width) = self.channels, drawn.size
         if is_pillow(self.example):
-            return Kind(Holder.PILLOW, self.channels).holding(out.numpy())
-        out = out.permute(2, 0, 1) if is_interleaved else out
+            out = on_heap((height, width, channels), torch.uint8)
+            self.native.render([(drawn, pixels.data)], out)
+            return Kind(Holder.PILLOW, channels).holding(out.numpy())
+        self.native.render(
+            [(drawn, pixels.data)], out := on_heap((channels, height, width), self.dtype)
+        )
+        if _is_interleaved(self.example):
+            out = out.as_strided(out.shape, (1, width * channels, channels))
         return out if type(self.example) is torch.Tensor else out.as_subclass(type(self.example))
 
 
@@ -76,7 +96,8 @@ def kernel_for(
 ) -> Kernel | str:
     """A kernel for as many of the first steps as can be, or why there is none.
 
-    One `for_batches` writes a plane for each channel, whatever the strides of a single result.
+    One `for_batches` writes a plane for each channel, whatever the strides of a single result. Any
+    other is called, and its result equals torchvision's in all that the next step can see.
     """
     known = tuple(each for each in takewhile(bool, descriptions) if each)
     key = known, kind, for_batches, torch.get_default_dtype()
@@ -97,11 +118,13 @@ def _checked_kernel(
     steps: list[Any], known: Sequence[Description], kind: Kind, for_batches: bool
 ) -> Kernel | str:
     ramp = np.arange(256, dtype=np.uint8).reshape(2, 128, 1).repeat(kind.channels, 2)
-    example, moves, length = _follow(steps, known, kind.holding(ramp), kind.channels)
+    runs = list(_runs(steps, known, kind.holding(ramp), kind.channels))
+    usable = runs if for_batches else [each for each in runs if _can_be_handed_on(each, known)]
+    example, moves, length, _ = usable[-1] if usable else _Run(None, [], 0, False)
     if length == 0:
         return f"{type(steps[0]).__name__} has no kernel for these settings or this image"
     names = [each.name for each in known[:length]]
-    order = builds.pass_order() if any("Resize" in name for name in names) else 0
+    order = builds.pass_order() if any(each.resizes for each in known[:length]) else 0
     is_fused = builds.is_uniform_fused() if "RandomResizedCrop" in names else False
     if order is not None and is_fused is not None:
         if for_batches and not is_pillow(example):
@@ -110,17 +133,38 @@ def _checked_kernel(
         native = ImageKernel(moves, table, kind.channels, _is_interleaved(example), order, is_fused)
         draws = any(each.draws for each in known[:length])
         kernel = Kernel(native, length, draws, kind.channels, example)
-        if all(_agrees(kernel, steps[:length], kind, size) for size in _CHECKED_SIZES):
+        if all(_agrees(kernel, steps[:length], kind, size, for_batches) for size in _CHECKED_SIZES):
             return kernel
     return f"the kernel for {', '.join(names)} differs from the installed torchvision or Pillow"
 
 
-def _follow(
+class _Run(NamedTuple):
+    """The first `length` steps."""
+
+    example: Any
+    moves: list[ImageStep]
+    length: int
+    # Whether the result's strides, and whose memory it is, follow from its size alone. A crop or a
+    # flip of a tensor makes them depend on the draws, and on the strides of the image.
+    has_known_layout: bool
+
+
+def _can_be_handed_on(run: _Run, known: Sequence[Description]) -> bool:
+    if not is_pillow(run.example):
+        return run.has_known_layout
+    # Pillow crops and flips an image sooner than its bytes can be taken out and put back. Padding
+    # and converting may drop `info`, or leave the image read-only.
+    steps = known[: run.length]
+    keeps_info = all(each.moves_pixels and not each.may_pad for each in steps)
+    return keeps_info and any(each.resizes for each in steps)
+
+
+def _runs(
     steps: list[Any], known: Sequence[Description], ramp: Any, channels: int
-) -> tuple[Any, list[ImageStep], int]:
+) -> Iterator[_Run]:
     """Runs the steps that change values on the ramp, and collects those that move pixels."""
     moves: list[ImageStep] = []
-    best: tuple[Any, list[ImageStep], int] = ramp, [], 0
+    has_known_layout = is_pillow(ramp)
     for length, (step, description) in enumerate(zip(steps, known, strict=False), 1):
         try:
             if not description.moves_pixels:
@@ -137,8 +181,9 @@ def _follow(
         # A later resize would mix the entries, and not the bytes.
         if not _is_result(ramp, channels) or (is_pillow(ramp) and not _has_own_bytes(ramp)):
             break
-        best = ramp, moves.copy(), length
-    return best
+        is_laid_out_anew = is_pillow(ramp) or (description.name, channels) == ("ToTensor", 3)
+        has_known_layout = is_laid_out_anew or (has_known_layout and not description.moves_pixels)
+        yield _Run(ramp, moves.copy(), length, has_known_layout)
 
 
 def _is_result(ramp: Any, channels: int) -> bool:
@@ -166,8 +211,19 @@ def _is_interleaved(example: Any) -> bool:
     return is_pillow(example) or example.stride(0) == 1
 
 
-def _class_of(image: Any) -> type | None:
-    return None if is_pillow(image) else type(image)
+def _values_of(image: Any) -> tuple[Any, ...]:
+    """What stacking shows of an image."""
+    entries = _entries(image)
+    cls = None if is_pillow(image) else type(image)
+    return cls, entries.dtype, entries.shape, entries.view(torch.uint8).numpy().tobytes()
+
+
+def _all_of(image: Any) -> tuple[Any, ...]:
+    """What a later step can see of an image."""
+    if is_pillow(image):
+        return *_values_of(image), type(image), image.mode, image.info, bool(image.readonly)
+    storage = image.storage_offset(), image.untyped_storage().nbytes()
+    return *_values_of(image), image.stride(), storage
 
 
 class _DrawingFrom(TorchFunctionMode):
@@ -180,18 +236,22 @@ class _DrawingFrom(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         is_draw = function in (torch.rand, torch.randint, torch.Tensor.uniform_)
-        return function(
-            *args, **(kwargs or {}), **({"generator": self._generator} if is_draw else {})
-        )
+        redirected = {"generator": self._generator} if is_draw else {}
+        return function(*args, **(kwargs or {}) | redirected)
 
 
-def _agrees(kernel: Kernel, steps: list[Any], kind: Kind, size: tuple[int, int]) -> bool:
+def _agrees(
+    kernel: Kernel, steps: list[Any], kind: Kind, size: tuple[int, int], for_batches: bool
+) -> bool:
     random = np.random.default_rng(size)
     image = kind.holding(random.integers(256, size=(*size, kind.channels), dtype=np.uint8))
+    if is_pillow(image):
+        image.info["dpi"] = 72, 72
+    make, view_of = (kernel.values, _values_of) if for_batches else (kernel, _all_of)
     generator = GENERATOR.get()
     for seed in range(3 if kernel.draws else 1):
         generator.manual_seed(seed)
-        if (ours := kernel(image)) is None:
+        if (ours := make(image)) is None:
             continue
         state, theirs = generator.get_state(), image
         generator.manual_seed(seed)
@@ -201,11 +261,6 @@ def _agrees(kernel: Kernel, steps: list[Any], kind: Kind, size: tuple[int, int])
                     theirs = step(theirs.clone() if isinstance(theirs, torch.Tensor) else theirs)
         except Exception:
             return False
-        if _class_of(ours) is not _class_of(theirs) or not torch.equal(
-            generator.get_state(), state
-        ):
-            return False
-        one, other = (_entries(each).view(torch.uint8) for each in (ours, theirs))
-        if not torch.equal(one, other):
+        if view_of(ours) != view_of(theirs) or not torch.equal(generator.get_state(), state):
             return False
     return True

@@ -34,7 +34,10 @@ class Kind(NamedTuple):
         if self.holder is Holder.PILLOW:
             from PIL import Image
 
-            return Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels)
+            # `fromarray` would make a grey image read-only.
+            return Image.frombytes(
+                "L" if self.channels == 1 else "RGB", pixels.shape[1::-1], pixels.tobytes()
+            )
         if self.holder in (Holder.NUMPY, Holder.FLAT_NUMPY):
             return pixels.copy() if self.holder is Holder.NUMPY else pixels[..., 0].copy()
         tensor = torch.tensor(pixels).permute(2, 0, 1).contiguous()
@@ -62,6 +65,8 @@ def kind_of(image: Any) -> Kind | None:
     """None for anything but an 8-bit grey or RGB image."""
     if is_pillow(image):
         is_known = image.mode in CHANNELS_OF_MODE and type(image).__module__.startswith("PIL.")
+        # In other formats, reading the pixels can still change the size or the mode.
+        is_known &= not getattr(image, "tile", None) or image.format in ("JPEG", "PNG")
         return Kind(Holder.PILLOW, CHANNELS_OF_MODE[image.mode]) if is_known else None
     if type(image) in NUMPY_ARRAYS and image.dtype == np.uint8:
         holders, channels = (Holder.FLAT_NUMPY, Holder.NUMPY), image.shape[2:]

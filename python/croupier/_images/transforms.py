@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-# For each known class, the attributes that decide what it does. A version may lack some.
+# For each known class, all its attributes. A version may lack some.
 _ON_VALUES = {
     "ToTensor": (),
     "PILToTensor": (),
@@ -22,16 +22,18 @@ _ON_VALUES = {
     "Normalize": ("mean", "std", "inplace"),
 }
 _ON_PLACES = {
-    "Resize": ("size", "max_size", "interpolation"),
-    "RandomResizedCrop": ("size", "scale", "ratio", "_log_ratio", "interpolation"),
+    "Resize": ("size", "max_size", "interpolation", "antialias"),
+    "RandomResizedCrop": ("size", "scale", "ratio", "_log_ratio", "interpolation", "antialias"),
     "CenterCrop": ("size",),
     "RandomCrop": ("size", "padding", "pad_if_needed", "fill", "_fill", "padding_mode"),
     "Pad": ("padding", "fill", "_fill", "padding_mode"),
     "RandomHorizontalFlip": ("p",),
     "RandomVerticalFlip": ("p",),
 }
-_ATTRIBUTES = _ON_VALUES | _ON_PLACES | {"Compose": ()}
+_ATTRIBUTES = _ON_VALUES | _ON_PLACES | {"Compose": ("transforms",)}
 
+# What any module has. Hooks show as a difference from this.
+_OF_A_NEW_MODULE = vars(torch.nn.Module())
 # What those classes call. If one is patched, they are the user's own code.
 _METHODS = ("__call__", "forward", "get_params", "make_params", "transform")
 _FUNCTIONS = (
@@ -52,6 +54,14 @@ class Description(NamedTuple):
     @property
     def moves_pixels(self) -> bool:
         return self.name in _ON_PLACES
+
+    @property
+    def resizes(self) -> bool:
+        return self.name in ("Resize", "RandomResizedCrop")
+
+    @property
+    def may_pad(self) -> bool:
+        return self.name in ("Pad", "RandomCrop", "CenterCrop")
 
     @property
     def draws(self) -> bool:
@@ -90,10 +100,19 @@ def _is_as_shipped(step: Any) -> bool:
     cls = type(step)
     if cls.__name__ not in _ATTRIBUTES or not is_of_torchvision(step):
         return False
-    own = vars(step)
-    if own.get("_forward_hooks") or own.get("_forward_pre_hooks") or own.keys() & _METHODS:
-        return False
-    return _are_as_shipped(*(getattr(cls, name, None) for name in _METHODS))
+    return not unknown_attribute(step) and _are_as_shipped(
+        *(getattr(cls, name, None) for name in _METHODS)
+    )
+
+
+def unknown_attribute(step: Any) -> str | None:
+    """One that a transform of a known class has besides its known settings, such as a hook."""
+    if (known := _ATTRIBUTES.get(type(step).__name__)) is not None and is_of_torchvision(step):
+        for name, value in vars(step).items():
+            is_usual = name in _OF_A_NEW_MODULE and value == _OF_A_NEW_MODULE[name]
+            if not (is_usual or name in known or name == "training"):
+                return str(name)
+    return None
 
 
 def _are_as_shipped(*functions: Any) -> bool:
@@ -115,7 +134,7 @@ def _all_from_libraries(functions: tuple[Any, ...]) -> bool:
 
 def _frozen(value: Any) -> Hashable:
     cls: Any = type(value)
-    if cls is tuple or cls is list:
+    if cls in (tuple, list, torch.Size):
         return cls, *map(_frozen, value)
     if isinstance(value, dict):
         return cls, *value, *map(_frozen, value.values())

@@ -10,6 +10,7 @@ from croupier._index.cursors import Cursor
 from croupier._index.orders import Order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import IndexSource, Item, settings_text
+from croupier._torch.settings import unknown_setting
 from croupier._torch.unpatched import unpatched
 
 # For each known class: its source, and the `__iter__` that the source stands in for.
@@ -32,6 +33,8 @@ def source_of(sampler: Any) -> IndexSource:
     for base in cls.__mro__:
         if base in _KNOWN:
             source, known_iter = _KNOWN[base]
+            if reason := unknown_setting(sampler, base):
+                return ReplayedSource(sampler, source(sampler), reason)
             if cls.__iter__ is known_iter:
                 return source(sampler)
             return ReplayedSource(sampler, source(sampler))
@@ -47,8 +50,8 @@ class ReplayedSource(IndexSource):
 
     is_native = False
 
-    def __init__(self, sampler: Any, base: IndexSource | None = None) -> None:
-        self.sampler, self._base = sampler, base
+    def __init__(self, sampler: Any, base: IndexSource | None = None, unknown: str = "") -> None:
+        self.sampler, self._base, self.unknown_setting = sampler, base, unknown
         if base is not None:
             self.is_batch_sampler, self.is_sharded = base.is_batch_sampler, base.is_sharded
             self.has_distributed_base, self.is_live = base.is_distributed, base.is_live
@@ -64,7 +67,8 @@ class ReplayedSource(IndexSource):
         return ReplayedOrder(self, key, epoch)
 
     def settings(self) -> str:
-        if self._base is not None:
+        # Its order is then not the base's, so it must refuse the base's checkpoints.
+        if self._base is not None and not self.unknown_setting:
             with contextlib.suppress(AttributeError):
                 return self._base.settings()
         return settings_text(type(self.sampler).__name__)

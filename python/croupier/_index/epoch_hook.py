@@ -1,9 +1,9 @@
 """Learning of the calls of `set_epoch` that Lightning and Fabric make on a loader's sampler."""
 
-import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from croupier._index.rounds import CURRENT_ROUNDS
@@ -35,10 +35,13 @@ class EpochHook:
         return EpochHook, (self._sampler(),)
 
 
+def is_lightning(frame: FrameType) -> bool:
+    """Whether the frame runs code of Lightning or of Fabric."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("lightning", "lightning_fabric", "pytorch_lightning")
+
+
 def listen_to(sampler: Any, listener: Listener) -> None:
-    """Without those frameworks, the user's sampler is left as it is."""
-    if "lightning.fabric" not in sys.modules and "lightning_fabric" not in sys.modules:
-        return
     can_hold_hook = hasattr(sampler, "__dict__") and hasattr(sampler, "__weakref__")
     # A function that the user has put on the instance stays.
     if can_hold_hook and type(vars(sampler).get("set_epoch")) in (type(None), EpochHook):

@@ -13,6 +13,7 @@ from croupier._index.adapter import register
 from croupier._index.cursors import Cursor, NativeCursor
 from croupier._index.orders import UNBOUNDED, BatchOrder, IndexOrder, Order, one_stream
 from croupier._index.replayed import ReplayedOrder
+from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.seeding import hash_key
 from croupier._index.skipped_epoch import epoch_of_skipping_loader
 from croupier._index.source import IndexSource, Item
@@ -47,6 +48,7 @@ class FollowsEpochs:
     generator: Any
     epoch: int | None = None
     _passes_in_epoch = 0
+    _seed_at_epoch: int | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """From now on, a pass depends on the epoch and on the generator's seed, not on its state.
@@ -54,15 +56,23 @@ class FollowsEpochs:
         Frameworks call this, so a run that they resume gets the orders of the unbroken one.
         """
         self.epoch, self._passes_in_epoch = integer("epoch", epoch), 0
+        self._seed_at_epoch = self._seed()
+
+    def _seed(self) -> int:
+        return int((self.generator or torch.default_generator).initial_seed())
+
+    def _is_seeded_by_wrapper(self) -> bool:
+        """A loader that replays such a wrapper sets the epoch itself, before the wrapper runs."""
+        rounds = CURRENT_ROUNDS.get()
+        return rounds is not None and rounds.heeds_seeding and self._seed() != self._seed_at_epoch
 
     def _next_key(self) -> int:
         if (epoch := epoch_of_skipping_loader(self)) is not None:
             self.set_epoch(epoch)
-        if self.epoch is None:
+        if self.epoch is None or self._is_seeded_by_wrapper():
             return draw_key(self.generator)
         self._passes_in_epoch += 1
-        seed = (self.generator or torch.default_generator).initial_seed()
-        return hash_key("pass", seed, self.epoch, self._passes_in_epoch)
+        return hash_key("pass", self._seed(), self.epoch, self._passes_in_epoch)
 
 
 class KeyedSampler(FollowsEpochs, ABC):

@@ -28,7 +28,7 @@ class ReplayedOrder(Order):
 
     def __init__(self, source: IndexSource, key: int, epoch: int) -> None:
         self.source, self._key, self.epoch = source, key, epoch
-        self._rounds = Rounds(epoch)
+        self.rounds = Rounds(epoch)
         self.samplers = [each.sampler for each in source.within()]
         # Checkpoint format 1 seeded only the attributes named `generator`.
         self.seeds_every_generator = True
@@ -62,7 +62,7 @@ class ReplayedOrder(Order):
         if self._states is None:
             self._generators = Generators(self._held_generators())
         generators, outside = self._generators, self._generators.states()
-        rounds = CURRENT_ROUNDS.set(self._rounds)
+        rounds = CURRENT_ROUNDS.set(self.rounds)
         try:
             if self._states is None:
                 generators.seed(self._key)

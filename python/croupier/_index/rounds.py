@@ -38,6 +38,9 @@ class Rounds:
 
     def __init__(self, epoch: int) -> None:
         self.epoch = epoch
+        # Whether a wrapper that seeds one of Croupier's samplers gets the indices of that seed. A
+        # run that began before edition 3 of the rules goes on without.
+        self.heeds_seeding: bool = getattr(CURRENT_ROUNDS.get(), "heeds_seeding", True)
         self.begun: Counter[tuple[int, int]] = Counter()
 
 

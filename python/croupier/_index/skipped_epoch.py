@@ -4,6 +4,7 @@ On several ranks the sampler then lies one wrapper deeper than accelerate's `set
 """
 
 import sys
+from functools import cache
 from typing import Any
 
 
@@ -13,8 +14,15 @@ def epoch_of_skipping_loader(sampler: object) -> int | None:
         return None
     loader = module.GradientState().active_dataloader
     batches: Any = getattr(loader, "batch_sampler", None)
-    if not isinstance(batches, module.SkipBatchSampler):
+    if batches is None or type(batches) is not _skipping_class(module):
         return None
     while hasattr(batches, "batch_sampler"):
         batches = batches.batch_sampler
     return int(loader.iteration) if getattr(batches, "sampler", None) is sampler else None
+
+
+@cache
+def _skipping_class(module: Any) -> type:
+    """Asking for an example needs no private name."""
+    example = module.skip_first_batches(module.DataLoader(range(1)), 1)
+    return type(example.batch_sampler)

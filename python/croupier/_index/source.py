@@ -62,6 +62,8 @@ class IndexSource(ABC):
     is_sharded = False
     # Whether the items follow settings that the training loop changes from batch to batch.
     is_live = False
+    # Set if the sampler's class is known, but not one of its settings: a clause that says which.
+    unknown_setting = ""
 
     def __init__(self, sampler: Any) -> None:
         self.sampler = sampler

@@ -1,6 +1,5 @@
 """Running a dataset once, so that every later pass takes the whole-batch path."""
 
-import pickle
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,15 +10,19 @@ from tqdm.auto import tqdm
 
 from croupier._containers import mapping_like, sequence_like
 from croupier._core import require_room
-from croupier._index.held_generators import held_generators
 from croupier._index.seeding import Generators
+from croupier._materialize.draws import (
+    REREADS_OF_RARE_DRAWS,
+    GeneratorWatch,
+    RereadingCollate,
+    refuse_random,
+)
 from croupier._materialize.fields import Part, Path, StrictCollate
 from croupier._materialize.store import Store
 from croupier.collate._walk import Field
 from croupier.dataloader import DataLoader
 from croupier.dataset import ArrayDataset
 from croupier.dataset._array import nested_array_dataset
-from croupier.dataset._nesting import datasets_within
 
 # Samples that are read twice before the long part: more if reading one draws random numbers, since
 # an augmentation may apply only now and then.
@@ -63,14 +66,21 @@ def materialize(
         sample_bytes = sum(part.values.nbytes for part in first.values())
         host_bytes = sum(part.values.nbytes for part in first.values() if part.values.is_cpu)
         require_room(n * host_bytes, "the whole dataset")
-        probed = _refuse_randomness(dataset, n, collate)
+        probed, draws_often = _probe(dataset, n, collate)
 
         rows = {path: n * sum(each[path] for each in probed) // len(probed) for path in first}
         needed = sum(rows[path] * _row_bytes(part) for path, part in first.items())
         require_room(needed if host_bytes else 0, "the whole dataset")
         stores = {path: Store(part, n, rows[path]) for path, part in first.items()}
         size = max(1, min(_BYTES_PER_BATCH // max(sample_bytes, 1), _MOST_PER_BATCH))
-        loader = _loader(dataset, batch_size=size, num_workers=num_workers, collate_fn=collate)
+        checked = RereadingCollate(dataset, collate, 1 if draws_often else REREADS_OF_RARE_DRAWS)
+        options = {
+            "num_workers": num_workers,
+            "collate_fn": checked,
+            "worker_init_fn": checked.start,
+        }
+        loader = _loader(dataset, batch_size=size, **options)
+        checked.start()
         with tqdm(
             total=n, desc=f"materialize, about {tqdm.format_sizeof(needed, 'B')}", unit=" samples"
         ) as progress:
@@ -96,14 +106,14 @@ def _first(samples: list[Any]) -> Any:
     return samples[0]
 
 
-def _refuse_randomness(dataset: Any, n: int, collate: StrictCollate) -> list[dict[Path, int]]:
-    """Returns the number of rows in each field, for some samples from all over the dataset."""
-    before, start = _generator_states(dataset), time.perf_counter()
+def _probe(dataset: Any, n: int, collate: StrictCollate) -> tuple[list[dict[Path, int]], bool]:
+    """The number of rows in each field of some samples from all over, and whether they drew."""
+    watch, start = GeneratorWatch(dataset), time.perf_counter()
     probed = _read_twice(dataset, n, collate, _PROBES)
     # A generator can also hide in a closure or a module, so quick reads are always probed more.
-    if _generator_states(dataset) != before or time.perf_counter() - start < _QUICK_SECONDS:
+    if (draws := watch.has_moved()) or time.perf_counter() - start < _QUICK_SECONDS:
         probed = _read_twice(dataset, n, collate, _PROBES_IF_RANDOM)
-    return probed
+    return probed, draws
 
 
 def _read_twice(dataset: Any, n: int, collate: StrictCollate, count: int) -> list[dict[Path, int]]:
@@ -114,28 +124,19 @@ def _read_twice(dataset: Any, n: int, collate: StrictCollate, count: int) -> lis
     )
     for index, once, again in zip(indices, reads, reads, strict=True):
         for path, part in once.items():
-            if not torch.equal(part.first_bytes(), again[path].first_bytes()):
-                raise ValueError(
-                    f"two reads of sample {index} differ in {Field((), path)}, and materialize "
-                    "would freeze that augmentation. Materialize the deterministic steps, and do "
-                    "the random ones in a TransformedDataset or the loader's batch_transform="
-                )
+            if part.first_difference(again[path]) is not None:
+                refuse_random(index, path)
         probed.append({path: len(part.values) for path, part in once.items()})
     return probed
 
 
 def _refuse_reused_buffers(alone: dict[Path, Part], batch: dict[Path, Part]) -> None:
     for path, part in alone.items():
-        if not torch.equal(part.first_bytes(), batch[path].first_bytes()):
+        if part.first_difference(batch[path]) is not None:
             raise ValueError(
                 f"two reads of sample 0 differ in {Field((), path)}, alone and in a batch; "
                 "if __getitem__ fills one buffer again and again, return a copy"
             )
-
-
-def _generator_states(dataset: Any) -> bytes:
-    states = Generators(held_generators(datasets_within(dataset))).states().values()
-    return pickle.dumps([each.tolist() if torch.is_tensor(each) else each for each in states])
 
 
 def _arranged_like(model: Any, stores: dict[Path, Store], path: Path) -> Any:

@@ -23,10 +23,15 @@ class Part(NamedTuple):
     values: torch.Tensor
     lengths: list[int] | None = None
 
-    def first_bytes(self) -> torch.Tensor:
-        """Those of the first sample. Comparing bytes makes a NaN equal itself."""
-        first = self.values[: 1 if self.lengths is None else self.lengths[0]]
-        return first.new_empty(first.numel()).copy_(first.flatten()).view(torch.uint8)
+    def first_difference(self, other: "Part") -> int | None:
+        """The first sample that both have, and that differs. Bytes make a NaN equal itself."""
+        ours, theirs = (each.values.split(each.lengths or 1) for each in (self, other))
+        pairs = enumerate(zip(map(_bytes_of, ours), map(_bytes_of, theirs), strict=False))
+        return next((position for position, pair in pairs if not torch.equal(*pair)), None)
+
+
+def _bytes_of(rows: torch.Tensor) -> torch.Tensor:
+    return rows.new_empty(rows.numel()).copy_(rows.flatten()).view(torch.uint8)
 
 
 def number_type(value: Any) -> type | None:

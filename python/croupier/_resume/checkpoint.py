@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
 VERSION = 2
+# Of the rules by which a run derives its orders and seeds. Up to 2, it is the format's version.
+EDITION = 3
 
 
 class StreamState(TypedDict):
@@ -49,7 +51,7 @@ class Checkpoint(NamedTuple):
     subset_checksum: int | None = None
     # Whose items `replay_checksum` covers, for a replayed sampler that has a `rank`.
     replay_rank: int | None = None
-    # The format in which the run began, which decides how its orders and seeds are derived.
+    # The `EDITION` under which the run began, and which it keeps.
     first_version: int = 1
     dataset_epoch: int | None = None
     # Later epochs that other passes have used while this one was under way.

@@ -6,7 +6,7 @@ from typing import Any
 from croupier._index.rounds import has_set_epoch
 from croupier._index.source import IndexSource
 from croupier._inputs import integer
-from croupier._resume.checkpoint import VERSION, Checkpoint, HeldStates
+from croupier._resume.checkpoint import EDITION, Checkpoint, HeldStates
 from croupier._resume.epochs import PEEKS_THAT_MOVE_ON, Epochs
 from croupier._resume.held_states import Holders, live_sampler
 from croupier._resume.identity import Identity
@@ -22,7 +22,7 @@ class Progress(Epochs):
     def __init__(self, key: int, dataset: Any, source: IndexSource, *, is_persistent: bool) -> None:
         super().__init__()
         self.key, self._dataset, self._is_persistent = key, dataset, is_persistent
-        self._first_version = VERSION
+        self._first_version = EDITION
         # What persistent workers take into the next epoch.
         self._worker_states: list[list[Any] | None] = []
         self._last_loaded: Place | None = None

@@ -63,6 +63,7 @@ class ResumablePass(EpochPass):
         self._replayed = order if isinstance(order, ReplayedOrder) else None
         if self._replayed is not None:
             self._replayed.seeds_every_generator = saved.first_version > 1
+            self._replayed.rounds.heeds_seeding = saved.first_version > 2
             start_order(self._replayed, holders)
         rank = _rank(items, saved) if fetching.dealing is None else fetching.dealing.shard.rank
         seed_parts = saved.key, saved.epoch, str(saved.sampler_epoch), rank

@@ -1,30 +1,57 @@
 """The rules that torch's collate follows, as they stand."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import filterfalse
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data._utils import collate
+import torch.utils.data as torch_data
 
+from croupier._torch.private import Need, private
 from croupier._torch.unpatched import unpatched
 
-DEFAULT_COLLATE = unpatched(collate, "default_collate")
-DEFAULT_CONVERT = unpatched(collate, "default_convert")
+_MODULE = "torch.utils.data._utils.collate"
+
+
+def _as_shipped(name: str) -> object:
+    private(Need.COLLATE, _MODULE, name)
+    return unpatched(sys.modules.get(_MODULE), name)
+
+
+DEFAULT_COLLATE = _as_shipped("default_collate")
+DEFAULT_CONVERT = _as_shipped("default_convert")
 
 
 class BUILTIN_RULES:  # noqa: N801  (a group of constants)
-    tensors = unpatched(collate, "collate_tensor_fn")
-    arrays = unpatched(collate, "collate_numpy_array_fn")
-    numpy_scalars = unpatched(collate, "collate_numpy_scalar_fn")
-    ints = unpatched(collate, "collate_int_fn")
-    floats = unpatched(collate, "collate_float_fn")
+    tensors = _as_shipped("collate_tensor_fn")
+    arrays = _as_shipped("collate_numpy_array_fn")
+    numpy_scalars = _as_shipped("collate_numpy_scalar_fn")
+    ints = _as_shipped("collate_int_fn")
+    floats = _as_shipped("collate_float_fn")
+
+
+def _by_torch(samples: Any, **_: Any) -> Any:
+    return torch_data.default_collate(samples)
+
+
+# Where torch's rules are out of sight, its public function collates each field.
+_UNSEEN_RULES = dict.fromkeys(
+    (torch.Tensor, np.ndarray, np.generic, int, float, str, bytes), _by_torch
+)
+_RULES_HOLDER: Any = (
+    SimpleNamespace(default_collate_fn_map=_UNSEEN_RULES)
+    if private(Need.COLLATE, _MODULE, "default_collate_fn_map") is None
+    else sys.modules[_MODULE]
+)
 
 
 def collate_rule(sample_type: type) -> Callable[..., Any] | None:
     """The entry of `default_collate_fn_map` that torch would use."""
-    rules = collate.default_collate_fn_map
+    rules: dict[Any, Callable[..., Any]] = _RULES_HOLDER.default_collate_fn_map
     if sample_type in rules:
         return rules[sample_type]
     for kind, rule in rules.items():
@@ -34,7 +61,7 @@ def collate_rule(sample_type: type) -> Callable[..., Any] | None:
 
 
 def apply_collate_rule(rule: Callable[..., Any], samples: Any) -> Any:
-    return rule(samples, collate_fn_map=collate.default_collate_fn_map)
+    return rule(samples, collate_fn_map=_RULES_HOLDER.default_collate_fn_map)
 
 
 def has_builtin_collate_rule(sample_type: type) -> bool:
@@ -53,7 +80,7 @@ def has_builtin_collate_rule(sample_type: type) -> bool:
 
 def first_with_custom_rule(sample_types: frozenset[type]) -> type | None:
     """The answer is cached for each state of the rules. A rule need not be hashable."""
-    rules = collate.default_collate_fn_map
+    rules = _RULES_HOLDER.default_collate_fn_map
     return _first_with_custom_rule(sample_types, *rules, *map(id, rules.values()))
 
 

@@ -5,51 +5,73 @@ import os
 import traceback
 import weakref
 from collections.abc import Sequence
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
-from torch.autograd import profiler
-from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+from croupier._torch.loader import PROFILER, claimed_len_of, index_sampler_of
+from croupier._torch.private import Need, private
+
+_find = partial(private, Need.WORKERS, "torch.utils.data.dataloader")
+if TYPE_CHECKING:
+    from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter as _TorchPool
+else:
+    _TorchPool = _find("_MultiProcessingDataLoaderIter") or object
+for _method in ("_reset", "_next_data", "_shutdown_workers"):
+    _find(f"_MultiProcessingDataLoaderIter.{_method}")
 
 
 class Channel(Protocol):
     has_partial_message: bool
 
     def release_sender(self) -> None: ...
+
     def close(self) -> None: ...
 
 
-class WorkerPool(_MultiProcessingDataLoaderIter):
+class Context(Protocol):
+    """A multiprocessing context that remembers what it has made for torch."""
+
+    @property
+    def channel(self) -> Channel: ...
+
+    task_queues: list[Any]
+    processes: weakref.WeakSet[Any]
+
+
+class WorkerPool(_TorchPool):
     """`briefings` go to the workers, one each, ahead of the tasks of a pass."""
 
-    def __init__(self, view: Any, channel: Channel, briefings: Sequence[object]) -> None:
-        self._channel, self._owner, self._briefings = channel, os.getpid(), briefings
-        kept = _KEPT_UNTIL_SHUTDOWN.setdefault(id(self), [channel])
+    def __init__(self, view: Any, briefings: Sequence[object]) -> None:
+        self._context: Context = view.multiprocessing_context
+        self._owner, self._briefings, self._is_stopped = os.getpid(), briefings, False
+        self._checks_length = claimed_len_of(view) is not None
+        _KEPT_UNTIL_SHUTDOWN[id(self)] = self._context
         self._shutdown = True  # Until torch has made what it would shut down.
         try:
             super().__init__(view)
         finally:
-            channel.release_sender()
+            self._context.channel.release_sender()
         self._profile_name = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
-        kept += self._index_queues
         _POOLS.add(self)
 
     @property
     def is_reusable(self) -> bool:
-        is_ours = self._owner == os.getpid()
-        return is_ours and not self._shutdown and not self._channel.has_partial_message
+        is_live = self._owner == os.getpid() and not self._is_stopped
+        return is_live and not self._context.channel.has_partial_message
 
     def start_pass(self, view: Any, briefings: Sequence[object]) -> None:
-        self._index_sampler, self._briefings = view._index_sampler, briefings
+        self._index_sampler, self._briefings = index_sampler_of(view), briefings
+        self._checks_length = claimed_len_of(view) is not None
         self._reset(view)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        for queue, briefing in zip(self._index_queues, self._briefings, strict=False):
+        for queue, briefing in zip(self._context.task_queues, self._briefings, strict=False):
             queue.put(briefing)
         super()._reset(loader, first_iter)
 
     def __next__(self) -> Any:
         # torch's own opens a profiler range, which takes a tenth of a small batch's journey.
-        is_plain = not profiler._is_profiler_enabled and self._IterableDataset_len_called is None
+        is_plain = not (PROFILER._is_profiler_enabled or self._checks_length)
         return self._next_data() if is_plain else super().__next__()
 
     def _next_data(self) -> Any:
@@ -68,21 +90,23 @@ class WorkerPool(_MultiProcessingDataLoaderIter):
         # A forked copy shares the event that tells the parent's workers to stop.
         if self._owner == os.getpid():
             super()._shutdown_workers()
-        if self._shutdown or self._owner != os.getpid():
-            self._channel.close()
+        self._is_stopped = True
+        # As the interpreter exits, torch stops nothing, and its pinning thread may still read.
+        if getattr(self, "_shutdown", True) or self._owner != os.getpid():
+            self._context.channel.close()
             _KEPT_UNTIL_SHUTDOWN.pop(id(self), None)
 
 
 # When a pool dies in a cycle, the collector would close its pipes before it can use them to stop
 # its workers.
-_KEPT_UNTIL_SHUTDOWN: dict[int, list[Any]] = {}
+_KEPT_UNTIL_SHUTDOWN: dict[int, Context] = {}
 _POOLS: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
 
 
 def _disown_workers() -> None:
     """Else a child of `os.fork` would kill the parent's workers when it exits."""
     for pool in _POOLS:
-        vars(multiprocessing.process)["_children"].difference_update(pool._workers)
+        vars(multiprocessing.process)["_children"].difference_update(pool._context.processes)
 
 
 if hasattr(os, "register_at_fork"):

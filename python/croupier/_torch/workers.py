@@ -3,10 +3,21 @@
 import pickle
 import traceback
 from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import torch.utils.data
-from torch._utils import ExceptionWrapper
-from torch.utils.data._utils.worker import WorkerInfo
+
+from croupier._torch.private import Need, private
+
+if TYPE_CHECKING:
+    from torch._utils import ExceptionWrapper
+    from torch.multiprocessing.reductions import reduce_tensor
+    from torch.utils.data._utils.worker import WorkerInfo
+else:
+    ExceptionWrapper = private(Need.WORKERS, "torch._utils", "ExceptionWrapper")
+    reduce_tensor = private(Need.WORKERS, "torch.multiprocessing.reductions", "reduce_tensor")
+    WorkerInfo = private(Need.WORKERS, "torch.utils.data._utils.worker", "WorkerInfo") or object
+private(Need.WORKERS, "torch._utils", "ExceptionWrapper.reraise")
 
 THREAD_INFO: ContextVar[WorkerInfo | None] = ContextVar("worker", default=None)
 
@@ -38,6 +49,11 @@ def worker_info() -> WorkerInfo:
 def set_worker_info(**fields: object) -> None:
     for name, value in fields.items():
         object.__setattr__(worker_info(), name, value)
+
+
+def shared_memory_handle(tensor: torch.Tensor) -> Any:
+    """The function and the arguments with which another process opens the tensor."""
+    return reduce_tensor(tensor)
 
 
 class WorkerFailure:

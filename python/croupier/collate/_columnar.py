@@ -19,6 +19,8 @@ class Form(Enum):
 
     TENSOR = auto()
     NUMPY = auto()
+    # An array of no dimensions. With `NUMPY`, a single number is a NumPy scalar.
+    NUMPY_WITHOUT_AXES = auto()
     # A number, or a list of them.
     PYTHON = auto()
 
@@ -76,6 +78,8 @@ class Packed(_Columnar):
     def _formed(self, sample: torch.Tensor) -> Any:
         if self.form is Form.TENSOR:
             return sample
+        if self.form is Form.NUMPY_WITHOUT_AXES:
+            return sample.numpy()
         return sample.tolist() if self.form is Form.PYTHON else sample.numpy()[()]
 
 

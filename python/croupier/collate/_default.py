@@ -17,6 +17,7 @@ from croupier._torch.collate_rules import (
     collate_rule,
     has_builtin_collate_rule,
 )
+from croupier._torch.private import MISSING, Need
 from croupier._torch.tensors import default_device_type, intercepts_operations
 from croupier.collate._columnar import Packed
 from croupier.collate._context import current_allocator
@@ -25,6 +26,7 @@ from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 _SMALL_TENSOR_BYTES = 2**14
+_IS_LEFT_TO_TORCH = Need.COLLATE in MISSING
 
 
 def default_collate(batch: Any) -> Any:
@@ -33,7 +35,7 @@ def default_collate(batch: Any) -> Any:
     >>> default_collate([{'x': 1}, {'x': 2}])
     {'x': tensor([1, 2])}
     """
-    if intercepts_operations() or default_device_type() != "cpu":
+    if intercepts_operations() or default_device_type() != "cpu" or _IS_LEFT_TO_TORCH:
         return torch_data.default_collate(batch)
     return walk(batch, Field(batch), default_leaf)
 

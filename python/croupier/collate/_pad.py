@@ -14,7 +14,6 @@ from croupier._containers import is_namedtuple
 from croupier._inputs import integer, positive, to_python_scalar
 from croupier._torch.collate_rules import collate_rule
 from croupier.collate._columnar import Packed
-from croupier.collate._context import warn
 from croupier.collate._default import default_leaf
 from croupier.collate._padding import pad_along
 from croupier.collate._walk import CONTAINER, Field, Leaf, refuse_none, require_batch, walk
@@ -26,18 +25,19 @@ _ADVICE_WITH_FIELDS = "To pad this field, name it in fields="
 _MASK_VALUES = {"attention_mask": 0, "token_type_ids": 0, "special_tokens_mask": 1}
 
 
+Axes = int | Sequence[int]
+Path = tuple[Hashable, ...]
+
+
 class Padded(NamedTuple):
     """One field that is to be padded."""
 
     column: Any
     # The keys and positions that lead to it, the innermost first.
     names: list[Hashable]
-    axis: int
-    lengths: list[int]
-
-    @property
-    def is_ragged(self) -> bool:
-        return min(self.lengths) < max(self.lengths)
+    axes: tuple[int, ...]
+    # For each of those axes, every sample's length.
+    lengths: list[list[int]]
 
 
 class PadCollate:
@@ -48,16 +48,17 @@ class PadCollate:
 
     Args:
         pad_value: A number, or a dict of them by key or position, with 0 for the other fields.
-        multiple_of: The padded length of each sequence is rounded up to a multiple of this.
+        multiple_of: Padded lengths are rounded up to a multiple of this. It needs `fields`, unless
+            a sample has one field to pad, or several of integers that have one length.
         side: Where the padding goes.
         return_lengths: Return `(batch, lengths)`. `lengths` has the batch's structure, with an
             int64 tensor for each padded field and `None` for each other.
         fields: The keys or positions of the fields to pad. By default, all that can be.
-        axis: The axis of a sample that is padded, or a dict of them by key or position.
+        axis: The axis or axes of a sample that are padded, or a dict of them by key or position.
     """
 
     fields: frozenset[Hashable] | None = None
-    axis: int | Mapping[Any, int] = 0
+    axis: Axes | Mapping[Any, Axes] = 0
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class PadCollate:
         side: Literal["left", "right"] = "right",
         return_lengths: bool = False,
         fields: Iterable[Hashable] | None = None,
-        axis: int | Mapping[Any, int] = 0,
+        axis: Axes | Mapping[Any, Axes] = 0,
     ) -> None:
         if side not in ("left", "right"):
             raise ValueError(f"side is {side!r}; it must be 'left' or 'right'")
@@ -77,71 +78,68 @@ class PadCollate:
         self.return_lengths = return_lengths
         if fields is not None:
             self.fields = frozenset([fields] if isinstance(fields, str | int) else fields)
-        self.axis = _checked("axis", axis, integer)
+        self.axis = _checked("axis", axis, _axes)
 
     @staticmethod
-    def for_tokenizer(tokenizer: Any, multiple_of: int = 1) -> "PadCollate":
+    def for_tokenizer(
+        tokenizer: Any, multiple_of: int = 1, *, fields: Iterable[str] | None = None
+    ) -> "PadCollate":
         """Gives the batches of transformers' `DataCollatorWithPadding`.
 
-        It also pads token-level `labels`, with -100.
+        It also pads `labels` that are sequences, with -100. `fields` names those that are.
         """
         from croupier.collate._tokenizer import TokenizerCollate
 
-        return TokenizerCollate(tokenizer, multiple_of)
+        return TokenizerCollate(tokenizer, multiple_of, fields)
 
     def __call__(self, batch: Sequence[Any]) -> Any:
         require_batch(batch, "PadCollate")
         root = Field(batch, advice=_ADVICE if self.fields is None else _ADVICE_WITH_FIELDS)
-        padded: dict[tuple[Hashable, ...], Padded] = {}
-        # Whether a field is rounded up depends on the others, so all are measured first.
-        sequences = None
-        if self.multiple_of > 1 and self.fields is None:
-            _walk(
-                batch,
-                root,
-                lambda column, field: _descend(column, self._find(column, field, padded)),
-            )
-            sequences = _lengths_of_sequences(list(padded.values()))
+        padded: dict[Path, Padded] = {}
+        # The names of every field, and those of each that could be padded.
+        present: set[Hashable] = set()
+        candidates: dict[Path, list[Hashable]] = {}
 
         def pad(column: Any, field: Field) -> Any:
-            if (found := padded.get(field.path) or self._find(column, field, padded)) is None:
+            names = _names(field)
+            present.update(names)
+            if not _is_padded(column, field):
                 return default_leaf(column, field)
-            width = max(found.lengths)
-            if sequences is None or (found.lengths in sequences and not _is_image(found)):
-                width += -width % self.multiple_of
-            value, is_left = self._value_for(found.names), self.side == "left"
-            return pad_along(found.axis, column, field, found.lengths, width, value, is_left)
+            candidates[field.path] = names
+            if self.fields is not None and self.fields.isdisjoint(names):
+                return default_leaf(column, field)
+            refuse_none(column, field)
+            axes = self._axes_for(column[0], field, names)
+            lengths = [_lengths(column, field, axis) for axis in axes]
+            padded[field.path] = Padded(column, names, axes, lengths)
+            widths = [(most := max(each)) + -most % self.multiple_of for each in lengths]
+            value, is_left = self._value_for(names), self.side == "left"
+            return pad_along(axes, column, field, lengths, widths, value, is_left)
 
         def measure(column: Any, field: Field) -> Any:
-            if field.path in padded:
-                return torch.tensor(padded[field.path].lengths, device="cpu")
-            return _descend(column, None)
+            if field.path not in padded:
+                return CONTAINER if collate_rule(type(column[0])) is None else None
+            lengths = torch.tensor(padded[field.path].lengths, device="cpu")
+            return lengths[0] if len(lengths) == 1 else lengths.T.contiguous()
 
         collated = _walk(batch, root, pad)
-        self._warn_of_unused_names({name for each in padded.values() for name in each.names})
+        if self.multiple_of > 1 and self.fields is None and len(padded) > 1:
+            _require_one_sequence(padded, batch)
+        self._refuse_misspelt_names(present, candidates, batch)
         return (collated, _walk(batch[:1], root, measure)) if self.return_lengths else collated
 
-    def _find(self, column: Any, field: Field, padded: dict[Any, Padded]) -> Padded | None:
-        if not _is_padded(column, field):
-            return None
-        names = _names(field)
-        if self.fields is not None and self.fields.isdisjoint(names):
-            return None
-        refuse_none(column, field)
-        axis = self._axis_for(column[0], field, names)
-        padded[field.path] = Padded(column, names, axis, _lengths(column, field, axis))
-        return padded[field.path]
-
-    def _axis_for(self, sample: Any, field: Field, names: list[Hashable]) -> int:
-        axis: int = _by_name(self.axis, names) if isinstance(self.axis, Mapping) else self.axis
+    def _axes_for(self, sample: Any, field: Field, names: list[Hashable]) -> tuple[int, ...]:
+        given = _by_name(self.axis, names) if isinstance(self.axis, Mapping) else self.axis
         # A transcript beside a spectrogram has only one axis to pad.
-        if axis == 0 or (dimensions := len(_shape(sample))) == 1:
-            return 0
-        if not -dimensions <= axis < dimensions:
-            raise ValueError(
-                f"cannot pad {field} along axis {axis}: {field.sample(0)} has {dimensions} axes"
-            )
-        return axis % dimensions
+        if given == 0 or (dimensions := len(_shape(sample))) == 1:
+            return (0,)
+        axes = (given,) if isinstance(given, int) else given
+        for axis in axes:
+            if not -dimensions <= axis < dimensions:
+                raise ValueError(
+                    f"cannot pad {field} along axis {axis}: {field.sample(0)} has {dimensions} axes"
+                )
+        return tuple(dict.fromkeys(axis % dimensions for axis in axes))
 
     def _value_for(self, names: list[Hashable]) -> Any:
         if isinstance(self.pad_value, Mapping):
@@ -150,12 +148,45 @@ class PadCollate:
         masks = (value for ending, value in _MASK_VALUES.items() if name.endswith(ending))
         return next(masks, self.pad_value)
 
-    def _warn_of_unused_names(self, used: set[Hashable]) -> None:
-        # Only a warning: a test set may well lack the labels that training pads.
+    def _refuse_misspelt_names(
+        self, present: set[Hashable], candidates: dict[Path, list[Hashable]], batch: Any
+    ) -> None:
+        """A test set may lack the labels that training pads, but then no field can be meant."""
         for option in ("pad_value", "fields", "axis"):
-            if isinstance(names := getattr(self, option), Mapping | frozenset):
-                for name in set(names) - used:
-                    warn(f"{option} has the key {name!r}, which is no padded field of the batch")
+            keys = getattr(self, option)
+            if isinstance(keys, Mapping | frozenset) and (unknown := set(keys) - present):
+                for path, names in candidates.items():
+                    if not any(name in keys for name in names):
+                        raise ValueError(
+                            f"{option} has the key {unknown.pop()!r}, which no sample has, but "
+                            f"none for {Field(batch, path)}. Correct that key, remove it, or add "
+                            "one for each field that can be padded"
+                        )
+
+
+def _require_one_sequence(padded: dict[Path, Padded], batch: Any) -> None:
+    """Tokens, their masks and their labels are rounded up together. Class scores must not be."""
+    (first, model), *others = padded.items()
+    for path, each in others:
+        if each.lengths != model.lengths or not (_has_tokens(each) and _has_tokens(model)):
+            raise ValueError(
+                f"multiple_of could mean {Field(batch, first)}, {Field(batch, path)} or both; name "
+                "the sequences in fields="
+            )
+
+
+def _has_tokens(field: Padded) -> bool:
+    """Whether its samples are flat, and hold no floats."""
+    sample = next((each for each in field.column if len(each)), [0])
+    return len(_shape(sample)) == 1 and not is_floating(sample[0])
+
+
+def is_floating(number: Any) -> bool:
+    return (
+        number.is_floating_point()
+        if torch.is_tensor(number)
+        else isinstance(number, float | np.floating)
+    )
 
 
 def takes_columns(collate_fn: Any) -> bool:
@@ -187,30 +218,6 @@ def _leaf_or_dataclass(leaf: Leaf, column: Any, field: Field) -> Any:
     return twin
 
 
-def _descend(column: Any, found: Padded | None) -> Any:
-    return CONTAINER if found is None and collate_rule(type(column[0])) is None else None
-
-
-def _lengths_of_sequences(fields: list[Padded]) -> list[list[int]]:
-    """A field is a sequence if it has these lengths. A vector of class scores does not.
-
-    They are those of the ragged fields. If there is none, they are those of the likeliest tokens.
-    """
-    if ragged := [each.lengths for each in fields if each.is_ragged]:
-        return ragged
-    candidates = [each for each in fields if not _is_image(each)]
-    return [each.lengths for each in sorted(candidates, key=_unlikeness_to_tokens)[:1]]
-
-
-def _unlikeness_to_tokens(field: Padded) -> tuple[bool, int]:
-    is_label = any("label" in str(name) or "target" in str(name) for name in field.names)
-    return is_label, -field.lengths[0]
-
-
-def _is_image(field: Padded) -> bool:
-    return not field.is_ragged and getattr(field.column[0], "ndim", 1) >= 3
-
-
 def _by_name(values: Mapping[Any, Any], names: list[Hashable]) -> Any:
     return next((values[name] for name in names if name in values), 0)
 
@@ -219,6 +226,14 @@ def _checked(option: str, value: Any, check: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: check(f"{option}[{key!r}]", each) for key, each in value.items()}
     return check(option, value)
+
+
+def _axes(name: str, value: Any) -> Axes:
+    if not isinstance(value, Sequence) and getattr(value, "ndim", 0) == 0:
+        return integer(name, value)
+    if len(value) == 0:
+        raise ValueError(f"{name} is empty; give at least one axis")
+    return tuple(integer(f"{name}[{position}]", axis) for position, axis in enumerate(value))
 
 
 def _number(name: str, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Padding the samples of one field into one tensor."""
 
-from typing import Any
+from functools import reduce
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -36,13 +37,8 @@ def pad_column(
 def _spread(
     rows: torch.Tensor, field: Field, sizes: list[int], width: int, value: float, is_left: bool
 ) -> torch.Tensor:
-    if min(sizes) == width:
-        value = 0  # Nothing is padded, so the dtype need not hold the value.
-    if not _fits(value, rows.dtype):
-        raise ValueError(
-            f"cannot pad {field} with {value}, which its dtype {rows.dtype} cannot hold; "
-            "give pad_value as a dict, with a value for each field that needs one"
-        )
+    # Where nothing is padded, the dtype need not hold the value.
+    value = 0 if min(sizes) == width else _fitting(value, rows.dtype, field)
     shape = (len(sizes), width, *rows.shape[1:])
     if is_raw_cpu_tensor(rows):
         out = current_allocator()(shape, rows.dtype).fill_(value)
@@ -56,16 +52,62 @@ def _spread(
 
 
 def pad_along(
-    axis: int, column: Any, field: Field, sizes: list[int], width: int, value: float, is_left: bool
+    axes: tuple[int, ...],
+    column: Any,
+    field: Field,
+    lengths: list[list[int]],
+    widths: list[int],
+    value: float,
+    is_left: bool,
 ) -> torch.Tensor:
-    if axis == 0:
+    """`lengths` and `widths` have an entry for each of `axes`."""
+    axis, sizes, width = axes[0], lengths[0], widths[0]
+    if axes == (0,):
         return pad_column(column, field, sizes, width, value, is_left)
     arrays = [_as_array(sample, field, position) for position, sample in enumerate(column)]
+    if len(axes) > 1:
+        return _pad_each(arrays, field, dict(zip(axes, widths, strict=True)), value, is_left)
     moved = [
         each.movedim(axis, 0) if isinstance(each, torch.Tensor) else np.moveaxis(each, axis, 0)
         for each in arrays
     ]
     return pad_column(moved, field, sizes, width, value, is_left).movedim(1, axis + 1).contiguous()
+
+
+def _pad_each(
+    arrays: list[Any], field: Field, widths: dict[int, int], value: float, is_left: bool
+) -> torch.Tensor:
+    """Pads each axis in `widths` to its width."""
+    tensors = list(map(_as_tensor, arrays))
+    shapes = [tuple(widths.get(*each) for each in enumerate(tensor.shape)) for tensor in tensors]
+    if position := next((at for at, each in enumerate(shapes) if each != shapes[0]), 0):
+        _refuse_shapes(field, {0: tensors[0], position: tensors[position]})
+    filled = [each for each in tensors if each.numel()] or tensors
+    dtype = reduce(torch.promote_types, (each.dtype for each in filled))
+    is_padded = any(each.shape != shapes[0] for each in tensors)
+    shape, value = (len(tensors), *shapes[0]), _fitting(value, dtype, field) if is_padded else 0
+    if all(map(is_raw_cpu_tensor, tensors)):
+        out = current_allocator()(shape, dtype).fill_(value)
+    else:
+        out = tensors[0].new_full(shape, value, dtype=dtype)
+    for position, tensor in enumerate(tensors):
+        sizes = zip(tensor.shape, shapes[0], strict=True)
+        box = (slice(full - size, full) if is_left else slice(size) for size, full in sizes)
+        out[position, *box] = tensor
+    return out
+
+
+def _refuse_shapes(field: Field, unlike: dict[int, Any]) -> NoReturn:
+    first, second = (
+        f"{field.sample(at)} has shape {tuple(each.shape)}" for at, each in unlike.items()
+    )
+    raise RuntimeError(
+        f"cannot pad {field}: {first}, but {second}. Give each axis that differs in axis="
+    )
+
+
+def _as_tensor(array: Any) -> torch.Tensor:
+    return torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array
 
 
 def _concatenate(samples: dict[int, Any], field: Field) -> torch.Tensor:
@@ -74,22 +116,13 @@ def _concatenate(samples: dict[int, Any], field: Field) -> torch.Tensor:
     positions = list(samples)
     for position, array in zip(positions, arrays, strict=True):
         if array.shape[1:] != arrays[0].shape[1:]:
-            raise RuntimeError(
-                f"cannot pad {field}: {field.sample(positions[0])} has shape "
-                f"{tuple(arrays[0].shape)}, but {field.sample(position)} has shape "
-                f"{tuple(array.shape)}. Only one axis is padded; choose it with axis="
-            )
+            _refuse_shapes(field, {positions[0]: arrays[0], position: array})
     if all(isinstance(array, np.ndarray) for array in arrays):
         rows = np.concatenate(arrays)
         if rows.dtype.kind == "f" and all(array.dtype.kind != "f" for array in arrays):
             raise TypeError(f"cannot pad {field}: no integer dtype holds both uint64 and int64")
         return torch.from_numpy(rows)
-    return torch.cat(
-        [
-            torch.from_numpy(array.copy()) if isinstance(array, np.ndarray) else array
-            for array in arrays
-        ]
-    )
+    return torch.cat(list(map(_as_tensor, arrays)))
 
 
 def _as_array(sample: Any, field: Field, position: int) -> Any:
@@ -99,7 +132,7 @@ def _as_array(sample: Any, field: Field, position: int) -> Any:
         array = np.asarray(sample)
     except ValueError:
         raise RuntimeError(
-            f"cannot pad {field}: {field.sample(position)} is ragged. Only the first axis is padded"
+            f"cannot pad {field}: {field.sample(position)} is ragged, so it has no one shape"
         ) from None
     if array.dtype not in TORCH_DTYPES:
         raise TypeError(
@@ -107,6 +140,15 @@ def _as_array(sample: Any, field: Field, position: int) -> Any:
             "which no tensor has"
         )
     return array
+
+
+def _fitting(value: float, dtype: torch.dtype, field: Field) -> float:
+    if not _fits(value, dtype):
+        raise ValueError(
+            f"cannot pad {field} with {value}, which its dtype {dtype} cannot hold; "
+            "give pad_value as a dict, with a value for each field that needs one"
+        )
+    return value
 
 
 def _fits(value: float, dtype: torch.dtype) -> bool:

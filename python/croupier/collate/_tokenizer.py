@@ -1,14 +1,15 @@
 """Padding a transformers tokenizer's output, as `DataCollatorWithPadding` does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import BatchEncoding
+from transformers.utils.generic import to_py_obj
 
 from croupier.collate._columnar import Packed, Records
-from croupier.collate._pad import PadCollate
+from croupier.collate._pad import PadCollate, is_floating
 from croupier.collate._walk import Field, mapping_columns, require_batch
 
 _IGNORED_LABEL = -100
@@ -18,12 +19,12 @@ _LABEL_NAMES = ("labels", "label", "label_ids")
 class TokenizerCollate(PadCollate):
     """It reads the tokenizer at each batch, since people set its pad token and side later."""
 
-    def __init__(self, tokenizer: Any, multiple_of: int) -> None:
+    def __init__(self, tokenizer: Any, multiple_of: int, fields: Iterable[str] | None) -> None:
         if not hasattr(tokenizer, "model_input_names"):
             raise TypeError(
                 f"tokenizer is of type {type(tokenizer).__name__}; pass one from transformers"
             )
-        super().__init__(multiple_of=multiple_of)
+        super().__init__(multiple_of=multiple_of, fields=fields)
         self.tokenizer = tokenizer
 
     def __call__(self, batch: Sequence[Any]) -> Any:
@@ -54,11 +55,9 @@ class TokenizerCollate(PadCollate):
         }
         keys = list(first)
         given = dict(zip(keys, mapping_columns(batch, keys, Field(batch)), strict=True))
-        values |= {
-            name: _IGNORED_LABEL
-            for name in _LABEL_NAMES
-            if name in given and _has_tokens(given[name], given[tokens])
-        }
+        values |= dict.fromkeys(
+            self._sequences_among(given, tokens) - values.keys(), _IGNORED_LABEL
+        )
         values = {name: value for name, value in values.items() if name in first}
         padded = PadCollate(
             values,
@@ -85,15 +84,21 @@ class TokenizerCollate(PadCollate):
                 columns["labels"] = columns.pop(name)
         return BatchEncoding(columns)
 
-
-def _has_tokens(labels: Any, tokens: Any) -> bool:
-    """Whether a field has a label for each token, and not a class or a score for each class."""
-    if np.ndim(labels[0]) == 0:
-        return False
-    lengths = _lengths(labels)
-    if min(lengths) < max(lengths):
-        return True
-    return not torch.as_tensor(labels[0]).is_floating_point() and lengths == _lengths(tokens)
+    def _sequences_among(self, given: dict[Any, Any], tokens: str) -> set[Any]:
+        """The fields that are padded besides the tokenizer's own."""
+        if self.fields is not None:
+            return {name for name in self.fields if name in given}
+        labels = {name for name in _LABEL_NAMES if name in given and np.ndim(given[name][0]) > 0}
+        if self.multiple_of == 1:
+            return labels  # Padding leaves scores for each class as they are.
+        labels = {name for name in labels if not any(map(is_floating, given[name][0][:1]))}
+        for name in labels:
+            if _lengths(given[name]) != _lengths(given[tokens]):
+                raise ValueError(
+                    f"{name!r} does not have one label for each token, so multiple_of may or may "
+                    f"not mean it. Pass fields=[{name!r}] if it is a sequence, or else fields=[]"
+                )
+        return labels
 
 
 def _lengths(column: Any) -> list[int]:
@@ -121,7 +126,9 @@ def _with_dtype_of_list(column: Any, sample: Any, is_converted: bool) -> Any:
     if isinstance(sample, torch.Tensor) and sample.shape == (1,) and not is_converted:
         return column.flatten() if column.shape[1:] == (1,) else column
     has_dtype = isinstance(sample, np.ndarray | np.generic | torch.Tensor)
-    # `np.float64` is a `float`, so it is not converted.
-    if has_dtype and (not is_converted or isinstance(sample, float)):
+    # `np.float64` is a `float`, which some releases take for converted already.
+    if has_dtype and (
+        not is_converted or (isinstance(sample, float) and to_py_obj(sample) is sample)
+    ):
         return column
     return column.to(torch.get_default_dtype() if column.is_floating_point() else torch.int64)

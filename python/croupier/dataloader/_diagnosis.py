@@ -62,9 +62,15 @@ def _workers_to_keep_up(stats: PassStats) -> int:
     return math.ceil(needed)
 
 
-def _more_workers(count: int, setup: FetchSetup) -> str:
-    condition = ", if the stream splits its samples among that many" if setup.is_stream else ""
-    return f"more workers: num_workers={count}{condition}"
+def _for_workers(change: str, setup: FetchSetup, description: str, reason: str) -> str:
+    """The advice to write `change`, unless that would give other batches."""
+    if setup.is_stream:
+        effect = "the workers decide the order of a stream"
+    elif setup.may_draw and not setup.is_resumable:
+        effect = "the workers decide the random draws"
+    else:
+        return f"{description}: {change}, since {reason}"
+    return f"nothing that keeps the batches: {description} would help, since {reason}, but {effect}"
 
 
 def _for_straggler(stats: PassStats, samples: int) -> str | None:
@@ -86,13 +92,13 @@ def _for_other_stages(stats: PassStats, setup: FetchSetup) -> str | None:
     if stats.transform_seconds > half:
         return "make batch_transform cheaper, since it takes most of the wait"
     if stats.transfer_seconds > half:
-        return "send fewer bytes to the device, and convert them there in batch_transform="
+        return "nothing in the loader, since the copy to the device takes most of the wait"
     if _making(stats) == 0:
         return "nothing that was measured, since torch's own iterator does the fetching"
     if setup.processes or setup.threads:
         return None
     if stats.collate_seconds > half:
-        return "make collate_fn cheaper, or run it in more workers, since it takes most of the wait"
+        return "make collate_fn cheaper, since it takes most of the wait"
     if _making(stats) < half and stats.wait_seconds - _making(stats) > 1e-3 * stats.batches:
         return "make the sampler cheaper, since most of the wait is not spent in the dataset"
     return None
@@ -103,11 +109,14 @@ def _for_too_many_workers(stats: PassStats, setup: FetchSetup) -> str | None:
     # Workers that queue for a core, or for the GIL, look as if they were waiting for storage.
     is_crowded = setup.processes > cores() and (busy > cores() / 2 or stats.fetch_cpu_share > 0.5)
     if is_crowded:
-        return f"fewer workers: num_workers={cores()}, since there are {cores()} cores to share"
+        reason = f"there are {cores()} cores to share"
+        return _for_workers(f"num_workers={cores()}", setup, "fewer workers", reason)
     if setup.threads > 1 and 0.7 < busy < 1.2 and cores() > 1:
-        return "worker processes, since the threads compute, and take turns at the GIL"
+        reason = "the threads compute, and take turns at the GIL"
+        return _for_workers('worker_method="multiprocessing"', setup, "worker processes", reason)
     if workers and _making(stats) < stats.wait_seconds - stats.first_wait_seconds:
-        return "fewer workers: num_workers=0, since a batch is sooner made than sent"
+        reason = "a batch is sooner made than sent"
+        return _for_workers("num_workers=0", setup, "fewer workers", reason)
     return None
 
 
@@ -120,7 +129,8 @@ def _for_start_up(stats: PassStats, setup: FetchSetup) -> str | None:
         return None
     if setup.is_persistent:
         return "nothing, since the wait was for the workers to start, and they persist"
-    return "persistent_workers=True, since most of the wait is for the workers to start"
+    reason = "most of the wait is for the workers to start"
+    return _for_workers("persistent_workers=True", setup, "workers that stay", reason)
 
 
 def _for_waiting_reads(stats: PassStats, setup: FetchSetup) -> str | None:
@@ -130,21 +140,22 @@ def _for_waiting_reads(stats: PassStats, setup: FetchSetup) -> str | None:
     count = max(
         min(_workers_to_keep_up(stats), int(1 / max(stats.fetch_cpu_share, 0.03))), 2 * workers, 2
     )
-    reason = f"since {1 - stats.fetch_cpu_share:.0%} of fetching is waiting"
+    reason = f"{1 - stats.fetch_cpu_share:.0%} of fetching is waiting"
     if setup.may_use_threads and not setup.threads:
-        change = f'worker_method="thread" with num_workers={count}'
-        return f"threads: {change}, if __getitem__ is thread-safe, {reason}"
-    return f"{_more_workers(count, setup)}, {reason}"
+        change = f'worker_method="thread" with num_workers={count}, if __getitem__ is thread-safe'
+        return _for_workers(change, setup, "threads", reason)
+    return _for_workers(f"num_workers={count}", setup, "more workers", reason)
 
 
 def _for_computing_reads(stats: PassStats, setup: FetchSetup, samples: int) -> str:
     workers = setup.processes or setup.threads
     if stats.whole_batches == stats.batches and _making(stats) < 1e-3 * stats.batches:
-        return "nothing, since batches are fetched whole; a larger batch_size takes fewer steps"
+        return "nothing, since batches are fetched whole"
     is_cheap = _making(stats) < _CHEAP_SAMPLE_SECONDS * samples
     if workers < cores() and not (is_cheap and setup.remedy) and samples + workers > 0:
         count = min(max(_workers_to_keep_up(stats), workers + 1), cores())
-        return f"{_more_workers(count, setup)}, since fetching computes, and cores are free"
+        reason = "fetching computes, and cores are free"
+        return _for_workers(f"num_workers={count}", setup, "more workers", reason)
     if setup.remedy is not None:
         return f"a fast path: {setup.remedy}"
     return (

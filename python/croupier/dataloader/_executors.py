@@ -36,7 +36,7 @@ def inline_executor(loader: HookedLoader[Any], plan: EpochPlan, collate: Collato
         return InlineStreamExecutor(
             loader.dataset, collate, StreamBatching(plan.is_batched, loader.drop_last)
         )
-    per_sample = PerSampleFetcher(loader.dataset, collate, plan.is_batched)
+    per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched)
     fetch: Callable[[Any], Any]
     if plan.planning is not None:
         fetch = GradualFetcher(plan.planning, per_sample).fetch
@@ -47,7 +47,7 @@ def inline_executor(loader: HookedLoader[Any], plan: EpochPlan, collate: Collato
             plan.compiled, per_sample, gives_arrays=plan.as_arrays
         ).fastest_fetch()
     if plan.is_counted:
-        fetch = TaskFetcher(fetch, loader.dataset, plan.collate_fn, restores=True).answer
+        fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, restores=True).answer
     if not plan.gathers_at_once:
         fetch = partial(collate.timing.make, fetch)
     # A resumable loader seeds each batch, whichever worker makes it.

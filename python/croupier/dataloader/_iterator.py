@@ -1,7 +1,9 @@
 """The iterator that the loaders return."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any, Self
 
 from croupier._execute.executor import WorkerSlot
 from croupier._fetch.result import Result
@@ -26,9 +28,15 @@ class LoaderIterator(TorchIterator):
         # The old pass lets go of the workers first.
         self._results: Iterator[Any] = iter(())
         self._pipeline, self._count_offset, plan = pipeline, 0, pipeline.plan
-        self._dataset, self._index_sampler = plan.dataset, plan.source.sampler
+        self._dataset, self._index_sampler = pipeline.dataset, plan.source.sampler
         self._num_workers = plan.workers
         self._results = pipeline.results(self._slot)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._index_sampler)
 
     @untraced
     def __next__(self) -> Any:
@@ -69,7 +77,7 @@ class LoaderIterator(TorchIterator):
         given: Any = self._pipeline.given_batches
         if given is not None:
             given._reset(loader, first_iter)
-        self._start(loader._croupier_pipeline(given))
+        self._start(loader._croupier_pipeline(given, self._pipeline.plan.workers_copy))
 
     @property
     def _workers(self) -> Sequence[Any]:
@@ -95,3 +103,41 @@ class ForwardingIterator(LoaderIterator):
         if "_pipeline" not in vars(self) or not hasattr(self._inner, name):
             raise AttributeError(f"the loader's iterator has no attribute {name!r}")
         return getattr(self._inner, name)
+
+
+class BareBatches:
+    """A subclass's iterator, which sees `loader.collate_fn` without Croupier's options in it."""
+
+    def __init__(self, loader: Any, batches: Any) -> None:
+        self._croupier_loader, self._croupier_batches = loader, batches
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return self._croupier_loader._croupier_bare_collate_fn(
+            partial(next, self._croupier_batches)
+        )
+
+    def __len__(self) -> int:
+        return len(self._croupier_loader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_croupier_batches"), name)
+
+
+class SubclassIterator(BareBatches):
+    """Applies the options to the batches of a subclass's iterator, unless that wraps Croupier's.
+
+    A generator shows only at its first batch whether it does.
+    """
+
+    _croupier_rest: Iterator[Any] | None = None
+
+    def __next__(self) -> Any:
+        if self._croupier_rest is None:
+            loader, batches = self._croupier_loader, self._croupier_batches
+            rest = chain(list(islice(BareBatches(loader, batches), 1)), map(next, repeat(batches)))
+            is_done = loader._croupier_has_made_iterator
+            self._croupier_rest = rest if is_done else loader._croupier_iterator(rest)
+        return next(self._croupier_rest)

@@ -1,12 +1,11 @@
-import inspect
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Never, TypeVar, cast
 
 import torch
 import torch.utils.data as torch_data
 
+from croupier._compile.workers_copy import copy_for_workers
 from croupier._drop_in import DropIn
 from croupier._execute.device import checked_device
 from croupier._images.per_batch import refuse_one_draw_for_a_batch
@@ -17,7 +16,8 @@ from croupier._inputs import Indexable, integer, to_python_scalar
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import Epochs
 from croupier._torch.dynamo import untraced
-from croupier._torch.loader import HookedLoader, index_sampler_of, iterator_override
+from croupier._torch.loader import HookedLoader, TorchIterator, index_sampler_of, iterator_override
+from croupier._warnings import warn_caller
 from croupier.collate import SkipNone, default_collate
 from croupier.dataloader._carrier import (
     CollateWithOptions,
@@ -27,17 +27,27 @@ from croupier.dataloader._carrier import (
     unwrapped,
 )
 from croupier.dataloader._diagnosis import advice, measured
-from croupier.dataloader._iterator import ForwardingIterator, LoaderIterator
+from croupier.dataloader._iterator import (
+    BareBatches,
+    ForwardingIterator,
+    LoaderIterator,
+    SubclassIterator,
+)
 from croupier.dataloader._pipeline import Pipeline
 from croupier.dataloader._plan import EpochPlan, require_usable_workers
 from croupier.dataloader._stats import Measurement, PassStats
+from croupier.dataloader._subclasses import (
+    OPTION_NAMES,
+    is_option,
+    note_assignment,
+    notes_options,
+    take_as_option,
+)
 from croupier.dataset._nesting import give_epoch_to_datasets
 
 T_co = TypeVar("T_co", covariant=True)
 
-_CARRIED = frozenset(
-    {"collate_fn", "device", "batch_transform", "worker_method", "seed", "state_every"}
-)
+_CARRIED = OPTION_NAMES | {"collate_fn", "seed", "state_every"}
 _NO_OPTIONS = Options()
 
 
@@ -56,11 +66,13 @@ class DataLoader(HookedLoader[T_co], DropIn):
     device: torch.device | str | int | None = None
     batch_transform: Callable[[Any], Any] | None = None
     worker_method: WorkerMethod = "multiprocessing"
-    __given_options: frozenset[str] = frozenset()
+    # While an iterator of torch's or of a subclass is at work. See `_croupier_bare_collate_fn`.
+    __is_collate_fn_bare = False
     # Set on the copy that `croupier.prepare` makes.
     _croupier_dealing: Dealing | None = None
     _croupier_measurement: Measurement | None = None
 
+    @notes_options
     def __init__(
         self,
         dataset: Indexable[T_co],
@@ -84,15 +96,21 @@ class DataLoader(HookedLoader[T_co], DropIn):
         device: torch.device | str | int | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
         worker_method: WorkerMethod | None = None,
+        **newer_options: Never,
     ) -> None:
         carried, collate_fn = options_of(collate_fn), unwrapped(collate_fn)
         device = carried.device if device is None else device
         batch_transform = carried.batch_transform if batch_transform is None else batch_transform
+        if not (batch_transform is None or callable(batch_transform)):
+            raise TypeError(
+                f"batch_transform is of type {type(batch_transform).__name__}, not a function"
+            )
+        options: dict[str, Any] = {"device": device, "batch_transform": batch_transform}
+        if (worker_method := worker_method or carried.worker_method) != "multiprocessing":
+            # torch's constructor asks for it, through `check_worker_number_rationality`.
+            vars(self)["worker_method"] = options["worker_method"] = worker_method
         if collate_fn is None and (batch_size is not None or batch_sampler is not None):
             collate_fn = default_collate
-        if (worker_method := worker_method or carried.worker_method) != "multiprocessing":
-            self.worker_method = worker_method
-            self.__given_options |= {"worker_method"}
         super().__init__(
             cast(torch_data.Dataset[T_co], dataset),
             batch_size=to_python_scalar(batch_size),
@@ -111,26 +129,20 @@ class DataLoader(HookedLoader[T_co], DropIn):
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
             in_order=in_order,
+            **newer_options,
         )
         if batch_sampler is not None and source_of(batch_sampler).is_sharded:
             # torch leaves an unused sampler here, where Lightning looks for the one that shards.
             vars(self)["sampler"] = batch_sampler
-        if device is not None:
-            self.device = checked_device(device)
-            self.__given_options |= {"device"}
-        if batch_transform is not None:
-            if not callable(batch_transform):
-                raise TypeError(
-                    f"batch_transform is of type {type(batch_transform).__name__}, not a function"
-                )
-            self.batch_transform = batch_transform
-            self.__given_options |= {"batch_transform"}
+        for name, value in options.items():
+            if value is not None:
+                take_as_option(self, name)
+                setattr(self, name, checked_device(value) if name == "device" else value)
         require_usable_workers(self, worker_method)
         if batch_size is not None and source_of(sampler).is_batch_sampler:
-            warnings.warn(
+            warn_caller(
                 f"sampler= is a {type(sampler).__name__}, whose batches are batched again and so "
-                "get an extra dimension; pass it as batch_sampler=",
-                stacklevel=2,
+                "get an extra dimension; pass it as batch_sampler="
             )
         self.__warnings_given: set[str] = set()
         self._croupier_epochs = Epochs()
@@ -140,10 +152,13 @@ class DataLoader(HookedLoader[T_co], DropIn):
 
         def __setattr__(self, name: str, value: Any) -> None:
             super().__setattr__(name, value)
+            if name in OPTION_NAMES:
+                note_assignment(self, name)
             if name in _CARRIED and "_croupier_epochs" in vars(self):
                 carried = options_of(value)
                 for option in carried.applied_to_batches:
                     if getattr(self, option) is None:
+                        take_as_option(self, option)
                         super().__setattr__(option, getattr(carried, option))
                 self._croupier_update_collate_fn()
 
@@ -155,14 +170,15 @@ class DataLoader(HookedLoader[T_co], DropIn):
     def _croupier_update_collate_fn(self) -> None:
         collate_fn, options = unwrapped(self.collate_fn), self._croupier_options()
         refuse_one_draw_for_a_batch(options.batch_transform)
-        if isinstance(collate_fn, SkipNone) or options != _NO_OPTIONS:
+        needs_carrier = isinstance(collate_fn, SkipNone) or options != _NO_OPTIONS
+        if needs_carrier and not self.__is_collate_fn_bare:
             collate_fn = CollateWithOptions(collate_fn, options)
         vars(self)["collate_fn"] = collate_fn
 
     def _croupier_options(self) -> Options:
-        has_device = self.device is not None and self.__is_option("device")
-        has_transform = self.batch_transform is not None and self.__is_option("batch_transform")
-        has_method = self.worker_method != "multiprocessing" and self.__is_option("worker_method")
+        has_device = self.device is not None and is_option(self, "device")
+        has_transform = self.batch_transform is not None and is_option(self, "batch_transform")
+        has_method = self.worker_method != "multiprocessing" and is_option(self, "worker_method")
         if not (has_device or has_transform or has_method):
             return _NO_OPTIONS
         return Options(
@@ -226,33 +242,56 @@ class DataLoader(HookedLoader[T_co], DropIn):
 
     def explain(self) -> str:
         """How the next pass would run. After a pass, also what it cost and what to change."""
-        text = str(self._croupier_plan())
+        plan, last = self._croupier_plan(), self._croupier_measurement
+        text = plan.describe(last)
         # One batch is a peek, and shows only how long a pass takes to start.
-        if (last := self._croupier_measurement) is not None and (stats := last.stats()).batches > 1:
+        if last is not None and (stats := last.stats()).batches > 1:
+            setup = last.setup._replace(
+                remedy=plan.remedy(last), may_draw=plan.draws(last) is not False
+            )
             text += f"\nmeasured: {measured(stats)}"
-            text += f"\nadvice: {advice(stats, last.setup, last.timing.samples)}"
+            text += f"\nadvice: {advice(stats, setup, last.timing.samples)}"
         if name := iterator_override(self):
             text += f"\nnote: {type(self).__name__} overrides {name}; this holds if it calls ours"
         return text
 
     @untraced
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        # An iterator of torch's must not apply the options, which are applied to its batches.
-        collate_fn, attributes = self.collate_fn, vars(self)
-        is_carrier = type(collate_fn) is CollateWithOptions
-        if is_carrier:
-            attributes["collate_fn"] = unwrapped(collate_fn)
-        try:
-            iterator = super().__iter__()
-        finally:
-            if is_carrier:
-                attributes["collate_fn"] = collate_fn
+        iterator = self._croupier_bare_collate_fn(super().__iter__)
         if isinstance(iterator, LoaderIterator):
             return iterator.for_one_pass() if self.persistent_workers else iterator
-        return iterator if self._croupier_is_own(iterator) else self._croupier_iterator(iterator)
+        if self._croupier_has_made_iterator:
+            return iterator  # type: ignore[no-any-return]
+        if isinstance(iterator, TorchIterator) or not self.__has_work_after_fetching():
+            return self._croupier_iterator(iterator)  # type: ignore[no-any-return]
+        return SubclassIterator(self, iterator)
+
+    def _croupier_bare_collate_fn(self, call: Callable[[], Any]) -> Any:
+        """Runs `call` with the user's own function as `collate_fn`.
+
+        Whatever it collates then lacks the options, which are applied to its batches afterwards.
+        """
+        attributes, carrier = vars(self), self.collate_fn
+        if type(carrier) is not CollateWithOptions:
+            return call()
+        attributes["collate_fn"], options = carrier.__wrapped__, self._croupier_options()
+        self.__is_collate_fn_bare = True
+        try:
+            return call()
+        finally:
+            del self.__is_collate_fn_bare
+            if self.collate_fn is carrier.__wrapped__ and self._croupier_options() == options:
+                attributes["collate_fn"] = carrier
+            else:
+                self._croupier_update_collate_fn()
+
+    def __has_work_after_fetching(self) -> bool:
+        return bool(self._croupier_options().applied_to_batches) or self._croupier_plan().is_counted
 
     def _croupier_iterator(self, batches: Iterator[Any] | None = None) -> Any:
-        pipeline = self._croupier_pipeline(batches)
+        # torch's iterators have read `collate_fn` already. Any other may read it at each batch.
+        is_foreign = batches is not None and not isinstance(batches, TorchIterator)
+        pipeline = self._croupier_pipeline(BareBatches(self, batches) if is_foreign else batches)
         plan = pipeline.plan
         if batches is None and not (plan.processes or plan.threads):
             return LoaderIterator(pipeline, self.__warnings_given)
@@ -260,8 +299,14 @@ class DataLoader(HookedLoader[T_co], DropIn):
             return ForwardingIterator(pipeline, self.__warnings_given)
         return batches
 
-    def _croupier_pipeline(self, batches: Iterator[Any] | None) -> Pipeline:
-        measurement, plan = Measurement(), self._croupier_plan()
+    def _croupier_pipeline(self, batches: Iterator[Any] | None, kept_copy: Any = None) -> Pipeline:
+        """`kept_copy` is the dataset as persistent workers would still have it."""
+        measurement, plan = Measurement(), self._croupier_plan(kept_copy)
+        if kept_copy is not None and not plan.stands_in:
+            plan = self._croupier_plan()
+        if plan.stands_in and plan.workers_copy is None and batches is None:
+            assert plan.compiled is not None
+            plan = self._croupier_plan(copy_for_workers(self.dataset, plan.compiled))
         try:
             # A dataset that is given whole batches may count batches, and not samples.
             is_comparable = plan.is_batched or not plan.source.is_batch_sampler
@@ -277,26 +322,12 @@ class DataLoader(HookedLoader[T_co], DropIn):
     def _croupier_source(self) -> IndexSource:
         return source_of(index_sampler_of(self))
 
-    def _croupier_plan(self) -> EpochPlan:
+    def _croupier_plan(self, workers_copy: Any = None) -> EpochPlan:
         return EpochPlan(
             self,
             unwrapped(self.collate_fn),
             self._croupier_options(),
             self._croupier_dealing,
             is_resumable=self._croupier_epochs.is_resumable,
+            workers_copy=workers_copy,
         )
-
-    def __is_option(self, name: str) -> bool:
-        """A subclass that was written for torch's loader may use the name for its own purpose."""
-        return name in self.__given_options or not _mentions(type(self), name)
-
-
-def _mentions(loader_class: type, name: str) -> bool:
-    """Whether a class other than Croupier's and torch's defines the name, or has it in its code."""
-    for cls in loader_class.__mro__:
-        if cls.__module__.partition(".")[0] not in ("croupier", "torch"):
-            methods = (inspect.unwrap(each) for each in vars(cls).values() if callable(each))
-            codes = [each.__code__ for each in methods if inspect.isfunction(each)]
-            if name in vars(cls) or any(name in code.co_names for code in codes):
-                return True
-    return False

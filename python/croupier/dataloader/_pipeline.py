@@ -1,6 +1,7 @@
 """A plan, put together from its executor and the stages after it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from croupier._execute.device import deliver_on, ready_device
 from croupier._execute.equal_steps import EqualSteps
 from croupier._execute.executor import Executor, Work, WorkerSlot
 from croupier._execute.inline import GivenBatches, InlineExecutor
+from croupier._execute.sampler_errors import SamplerErrors
 from croupier._execute.streams import InlineStreamExecutor, StreamWatch
 from croupier._fetch.collator import Collator
 from croupier._fetch.per_sample import PerSampleFetcher
@@ -38,7 +40,7 @@ class Pipeline:
         batches: Iterator[Any] | None = None,
     ) -> None:
         self.plan, self.given_batches, self.measurement = plan, batches, measurement
-        self._epochs, self._generator = epochs, loader.generator
+        self.dataset, self._epochs, self._generator = loader.dataset, epochs, loader.generator
         self._claimed_len = claimed_len_of(loader)
         # The copy to the GPU does its own pinning.
         is_pinned_here = loader.pin_memory and not plan.is_for_cuda and batches is None
@@ -96,12 +98,18 @@ class Pipeline:
     def _run(self, work: Work, slot: WorkerSlot, *, looks_ahead: bool = True) -> Iterator[Any]:
         plan, timing = self.plan, self.measurement.timing
         device = None if plan.device is None else ready_device(plan.device)
+        errors = None
+        if plan.workers and not (plan.is_iterable or plan.is_pipe) and self.given_batches is None:
+            errors = SamplerErrors(work.tasks)
+            work = replace(work, tasks=errors.tasks)
         if plan.is_for_cuda:
             # torch's pinning thread takes the current GPU for its own.
             with torch.cuda.device(device):
                 results = self._executor.run(work, slot)
         else:
             results = self._executor.run(work, slot)
+        if errors is not None:
+            results = map(errors.restore, results)
         if plan.processes or plan.threads:
             results = map(partial(_add_timing, timing), results)
         if plan.is_iterable and not plan.is_pipe and self.given_batches is None:

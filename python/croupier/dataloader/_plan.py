@@ -1,6 +1,6 @@
 """How a pass runs. It is decided here alone, so `explain()` prints what will happen."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -8,27 +8,34 @@ import torch.utils.data as torch_data
 
 from croupier._compile.builder import BatchLayout, CompiledDataset, batch_layout
 from croupier._compile.containers import Planning
-from croupier._compile.errors import NotGatherableError
-from croupier._fetch.hugging_face_streams import has_shuffle_buffer
+from croupier._compile.errors import NotGatherableError, Remedy
+from croupier._compile.workers_copy import why_not_copied
+from croupier._fetch.hugging_face_streams import why_state_is_partial
 from croupier._fetch.tasks import is_builtin_collate, may_draw
 from croupier._index.adapter import source_of
 from croupier._index.group import is_group_live
+from croupier._index.held_generators import held_generators
 from croupier._index.source import Item
+from croupier._index.user_state import is_stateful
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import distributed_within
 from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
 from croupier._torch.loader import (
     HookedLoader,
     index_sampler_of,
-    patched_method,
+    why_torch_fetches,
 )
+from croupier._torch.private import MISSING, lack_of
 from croupier.collate import default_collate
 from croupier.collate._pad import takes_columns
 from croupier.dataloader._carrier import Options
-from croupier.dataloader._stats import FetchSetup
+from croupier.dataloader._stats import FetchSetup, Measurement
+from croupier.dataset._nesting import datasets_within
 
-# Its copy takes some microseconds.
+# Below this size, a copy to the GPU is quicker than switching streams.
 _SMALL_BATCH_BYTES = 2**17
+
+_NO_REMEDY = "none is known that keeps the batches as they are"
 
 # What Lightning and the transformers `Trainer` pass to seed each worker. Most gathers draw nothing.
 _SEEDING_FUNCTIONS = {
@@ -68,12 +75,16 @@ class EpochPlan:
         dealing: Dealing | None,
         *,
         is_resumable: bool,
+        workers_copy: Any = None,
     ) -> None:
+        """With `workers_copy`, the pass reads that in place of the loader's dataset."""
+        self.workers_copy = workers_copy
         self.device = device = None if options.device is None else torch.device(options.device)
         self.collate_fn, self.transform = collate_fn, options.batch_transform
         self.batch_options = options.applied_to_batches
         self.dealing, self.is_resumable = dealing, is_resumable
-        self.dataset, self.source = loader.dataset, source_of(index_sampler_of(loader))
+        self.dataset = loader.dataset if workers_copy is None else workers_copy
+        self.source = source_of(index_sampler_of(loader))
         self.is_for_cuda = device is not None and device.type == "cuda"
         self.is_batched = loader.batch_sampler is not None
         self.is_iterable = isinstance(loader.dataset, torch_data.IterableDataset)
@@ -88,13 +99,14 @@ class EpochPlan:
         self.compiled: CompiledDataset | None = None
         # Set if the dataset has too many parts to plan before the first batch.
         self.planning: Planning | None = None
-        self._reason = self._remedy = ""
+        self._reason = ""
+        self._remedy: Remedy | None = None
         try:
             self._require_gatherable_options(loader)
             self.layout = batch_layout(
                 self.is_batched, loader.num_workers > 0, takes_columns(collate_fn)
             )
-            planning = Planning(loader.dataset, self.layout)
+            planning = Planning(self.dataset, self.layout)
             # Threads cannot share the work of planning.
             has_threads = options.worker_method == "thread" and loader.num_workers > 0
             self.compiled = planning.finish() if has_threads else planning.go_on()
@@ -110,6 +122,8 @@ class EpochPlan:
         is_inline = self.compiled is not None and self._need_for_workers is None
         started = 0 if is_inline else self.workers
         self.processes, self.threads = (0, started) if self._is_threaded else (started, 0)
+        # Whether this process does the work of worker processes.
+        self.stands_in = is_inline and self.workers > 0 and not self._is_threaded
         self.as_arrays = is_inline and self.source.gives_arrays
         compiled = self.compiled
         self.gathers_at_once = compiled is not None and not (
@@ -133,36 +147,30 @@ class EpochPlan:
         return self.compiled is not None or not may_draw(self.dataset, self.collate_fn)
 
     def fetch_setup(self, *, is_persistent: bool) -> FetchSetup:
-        remedy = None if self.is_iterable else self._remedy or None
         return FetchSetup(
             self.processes,
             self.threads,
             is_persistent,
             self._may_use_threads(),
-            remedy,
             self.is_iterable,
+            self.is_resumable,
         )
 
     def _require_gatherable_options(self, loader: HookedLoader[Any]) -> None:
-        if name := patched_method(loader):
-            raise NotGatherableError(
-                f"torch's {name} is patched or overridden", "leave it as it is"
-            )
+        if reason := why_torch_fetches(loader):
+            raise NotGatherableError(f"{reason}, so torch's own iterator fetches")
         if self.is_iterable:
-            raise NotGatherableError("the dataset is iterable", "use a map-style dataset of arrays")
+            raise NotGatherableError("the dataset is iterable")
         item = self.source.item
         if item is Item.INDEX and not self.is_batched:
-            raise NotGatherableError("batch_size is None", "pass a batch_size or a batch_sampler")
+            raise NotGatherableError("batch_size is None")
         if item is not Item.BATCH:
             items, batching = self.source.unbatched()
             if batching is not None and items.is_batch_sampler:
-                raise NotGatherableError(
-                    "sampler= gives batches, which are batched again", "pass it as batch_sampler="
-                )
+                raise NotGatherableError("sampler= gives batches, which are batched again")
         if item is Item.INDEX or item is Item.OTHER:
             raise NotGatherableError(
-                "a batch of the sampler's items is not a flat list of integers",
-                "give sampler= single integers, or batch_sampler= lists of them",
+                "a batch of the sampler's items is not a flat list of integers"
             )
         collate_fn = self.collate_fn
         if not (
@@ -172,10 +180,7 @@ class EpochPlan:
             if self.is_batched
             else collate_fn is DEFAULT_CONVERT
         ):
-            raise NotGatherableError(
-                "collate_fn is neither the default nor a PadCollate",
-                "if it pads, pass croupier.PadCollate(); do any other work in batch_transform=",
-            )
+            raise NotGatherableError("collate_fn is neither the default nor a PadCollate")
 
     def _find_need_for_workers(self, loader: HookedLoader[Any]) -> str | None:
         """Why a whole-batch dataset needs worker processes, or None if this one should gather."""
@@ -194,7 +199,22 @@ class EpochPlan:
         init = loader.worker_init_fn
         if init is not None and (self.compiled.draws or not only_seeds(init)):
             return "worker_init_fn is set"
-        return None if loader.multiprocessing_context is None else "multiprocessing_context is set"
+        if loader.multiprocessing_context is not None:
+            return "multiprocessing_context is set"
+        return None if self._is_threaded else self._why_not_stand_in(self.compiled)
+
+    def _why_not_stand_in(self, compiled: CompiledDataset) -> str | None:
+        """Why batches that are made here could differ from those of worker processes."""
+        if compiled.need_for_workers is not None:
+            return compiled.need_for_workers
+        if compiled.needs_index_type and self.source.item is Item.UNKNOWN:
+            return "the sampler may give a kind of index that __getitem__ treats otherwise"
+        if self.workers_copy is not None:
+            return None
+        for each in datasets_within(self.dataset):
+            if hasattr(type(each), "set_epoch") or is_stateful(each):
+                return "each has its own state of the dataset"
+        return why_not_copied(self.dataset, compiled)
 
     def has_small_cuda_batches(self) -> bool:
         batching = self.source.unbatched()[1]
@@ -228,19 +248,51 @@ class EpochPlan:
         is_known = all(each.is_native for each in sources)
         return not is_known and is_group_live() and torch.distributed.get_world_size() > 1
 
-    def __str__(self) -> str:
-        lines = [f"indices: {self._describe_indices()}"]
-        compiled, reason, remedy = self.compiled, self._reason, self._remedy
+    @cached_property
+    def _outcome(self) -> tuple[CompiledDataset | None, str, Remedy | None]:
+        """With the reason and the remedy, once all parts have been planned."""
         try:
-            compiled = compiled if self.planning is None else self.planning.finish()
+            compiled = self.compiled if self.planning is None else self.planning.finish()
         except NotGatherableError as error:
-            reason, remedy = error.reason, error.remedy
+            return None, error.reason, error.remedy
+        return compiled, self._reason, self._remedy
+
+    def draws(self, last: Measurement | None) -> bool | None:
+        """Whether fetching takes random numbers. None if nothing has shown that yet."""
+        if self.compiled is not None:
+            return self.compiled.draws
+        if held_generators([*datasets_within(self.dataset), self.collate_fn]):
+            return True
+        return None if last is None else last.timing.has_drawn
+
+    def remedy(self, last: Measurement | None) -> str | None:
+        if (remedy := self._outcome[2]) is Remedy.MATERIALIZE:
+            changes = any(
+                hasattr(type(each), "set_epoch") for each in datasets_within(self.dataset)
+            )
+            if changes or self.draws(last):
+                return None
+        return remedy and remedy.value
+
+    def describe(self, last: Measurement | None) -> str:
+        """`last` is the pass before, which shows what no plan can."""
+        lines = [f"indices: {self._describe_indices()}"]
+        compiled, reason, _ = self._outcome
+        if compiled is not None and last is not None and last.has_only_fallen_back:
+            compiled, reason = (
+                None,
+                "no batch of the last pass was of the types or sizes planned for",
+            )
         if compiled is None:
-            lines += ["fetch: per-sample", f"because: {reason}", f"change: {remedy}"]
+            lines += [
+                "fetch: per-sample",
+                f"because: {reason}",
+                f"change: {self.remedy(last) or _NO_REMEDY}",
+            ]
         else:
             lines += [f"fetch: whole-batch, one gather of {compiled.structure}"]
             if "[n" in lines[-1] and self.layout is not BatchLayout.PADDED:
-                lines += ["note: rows of unequal length n need collate_fn=croupier.PadCollate()"]
+                lines += ["note: the default collate refuses rows of unequal length n"]
             if self.planning is not None:
                 lines += [
                     "note: the first batches are per-sample, while the many parts are planned"
@@ -249,8 +301,10 @@ class EpochPlan:
                 is_cut_here = self.source.unbatched()[1] is not None
                 items = "integers" if is_cut_here else "a list or an array of indices"
                 lines += [f"note: that holds where the sampler gives {items}"]
-        if self.is_resumable and self.is_iterable and has_shuffle_buffer(self.dataset):
-            lines += ["note: a resume replays this stream, whose state lacks its shuffle buffer"]
+        if self.is_resumable and self.is_iterable and (why := why_state_is_partial(self.dataset)):
+            lines += [f"note: a resume replays this stream, since {why}"]
+        unnamed = (need for need, name in MISSING.items() if name not in reason)
+        lines += [f"note: {lack_of(need)}, so {need.value}" for need in unnamed]
         if self.workers:
             lines += [f"workers: {self._describe_workers()}"]
         if (device := self.device) is not None:
@@ -267,7 +321,8 @@ class EpochPlan:
         items, batching = self.source.unbatched()
         origin = "a Rust stream" if items.is_native else "its own Python code"
         sizes = "" if batching is None else f", in batches of {batching.size}"
-        return f"{type(items.sampler).__name__}, from {origin}{sizes}"
+        reason = items.unknown_setting and f", since {items.unknown_setting}"
+        return f"{type(items.sampler).__name__}, from {origin}{sizes}{reason}"
 
     def _describe_workers(self) -> str:
         if not (self.processes or self.threads):

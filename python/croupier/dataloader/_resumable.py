@@ -1,11 +1,12 @@
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 from weakref import WeakSet
 
 import torch
 import torch.utils.data as torch_data
 
-from croupier._index.epoch_hook import listen_to
+from croupier._index.epoch_hook import is_lightning, listen_to
 from croupier._index.group import is_group_live
 from croupier._index.held_generators import generators_of_samplers
 from croupier._index.seeding import claim_global_generators, hash_key, key_from
@@ -15,11 +16,13 @@ from croupier._resume.checkpoint import from_state, to_state
 from croupier._resume.progress import Progress
 from croupier._resume.stream_progress import StreamProgress
 from croupier._torch.dynamo import untraced
-from croupier._torch.loader import patched_method
+from croupier._torch.loader import lack_for, why_torch_fetches
+from croupier._torch.private import version_error
 from croupier.dataloader._carrier import Options, WorkerMethod, options_of
 from croupier.dataloader._iterator import LoaderIterator
 from croupier.dataloader._loader import DataLoader
 from croupier.dataloader._pipeline import Pipeline
+from croupier.dataloader._subclasses import notes_options
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -59,6 +62,7 @@ class ResumableDataLoader(DataLoader[T_co]):
     state_every: int | None = None
 
     # Lightning rebuilds a loader from the names of these parameters, and of torch's.
+    @notes_options
     def __init__(
         self,
         dataset: Indexable[T_co],
@@ -83,6 +87,14 @@ class ResumableDataLoader(DataLoader[T_co]):
         carried = options_of(named_options.get("collate_fn", options[0] if options else None))
         seed = carried.seed if seed is None else seed
         state_every = carried.state_every if state_every is None else state_every
+        # Passing one on as None would take the name away from a subclass.
+        given = {
+            "device": device,
+            "batch_transform": batch_transform,
+            "worker_method": worker_method,
+        }
+        passed: dict[str, Any] = {name: each for name, each in given.items() if each is not None}
+        passed.update(named_options)
         super().__init__(
             dataset,
             batch_size,
@@ -91,10 +103,7 @@ class ResumableDataLoader(DataLoader[T_co]):
             batch_sampler,
             num_workers,
             *options,
-            device=device,
-            batch_transform=batch_transform,
-            worker_method=worker_method,
-            **named_options,
+            **passed,
         )
         self.__require_order()
         claim_global_generators()
@@ -107,19 +116,29 @@ class ResumableDataLoader(DataLoader[T_co]):
         )
         if self.worker_method == "thread":
             self._croupier_plan()  # It refuses threads that would draw.
-        self.__listen()
         if _first_distributed(source) is not None:
             _SHARDING.add(self)
 
-    def __listen(self) -> None:
-        """Frameworks tell the epoch to these two samplers, and never to the loader."""
-        progress = self._croupier_epochs
-        for sampler in (self.sampler, getattr(self.batch_sampler, "sampler", None)):
-            listen_to(sampler, progress.on_sampler_set_epoch)
+    if not TYPE_CHECKING:
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.__listen()
+        @property
+        def sampler(self) -> Any:
+            """Lightning and Fabric tell the epoch to the samplers, and never to the loader.
+
+            They read this attribute just before, which is when the loader starts to listen.
+            """
+            attributes = vars(self)
+            if "sampler" not in attributes:
+                raise AttributeError("sampler")
+            if is_lightning(sys._getframe(1)) and "_croupier_epochs" in attributes:
+                inner = getattr(self.batch_sampler, "sampler", None)
+                for sampler in (attributes["sampler"], inner):
+                    listen_to(sampler, self._croupier_epochs.on_sampler_set_epoch)
+            return attributes["sampler"]
+
+        @sampler.setter
+        def sampler(self, sampler: Any) -> None:
+            vars(self)["sampler"] = sampler
 
     def _croupier_options(self) -> Options:
         return super()._croupier_options()._replace(seed=self.seed, state_every=self.state_every)
@@ -171,26 +190,24 @@ class ResumableDataLoader(DataLoader[T_co]):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass continue from there. A state that does not fit changes nothing."""
-        self.__listen()
         self.__progress().load(self._croupier_source(), from_state(state_dict), self.num_workers)
 
     @untraced
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self.__listen()
         iterator = super().__iter__()
         if isinstance(iterator, LoaderIterator):
             self._croupier_epochs.expect(iterator)
         return iterator
 
-    def _croupier_pipeline(self, batches: Iterator[Any] | None) -> Pipeline:
+    def _croupier_pipeline(self, batches: Iterator[Any] | None, kept_copy: Any = None) -> Pipeline:
         self.__require_order()
         self.__progress()
         if batches is not None:
-            raise RuntimeError(
-                f"ResumableDataLoader cannot follow its position while torch's "
-                f"{patched_method(self) or '_get_iterator'} is patched or replaced"
-            )
-        return super()._croupier_pipeline(batches)
+            if lack := lack_for(self):
+                raise version_error("ResumableDataLoader", lack)
+            reason = why_torch_fetches(self) or "torch's _get_iterator is patched or replaced"
+            raise RuntimeError(f"ResumableDataLoader cannot follow its position, since {reason}")
+        return super()._croupier_pipeline(batches, kept_copy)
 
 
 # The live loaders whose sampler shards.

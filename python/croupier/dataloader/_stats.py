@@ -34,9 +34,13 @@ class FetchSetup(NamedTuple):
     threads: int = 0
     is_persistent: bool = False
     may_use_threads: bool = False
-    # What would give the whole-batch path. None if the pass has it, or is a stream's.
-    remedy: str | None = None
     is_stream: bool = False
+    # If so, each batch has its own seed, whichever worker makes it.
+    is_resumable: bool = False
+    # The rest is filled in only when advice is asked for.
+    remedy: str | None = None
+    # Whether fetching takes random numbers, or was not seen to take none.
+    may_draw: bool = False
 
 
 class Measurement:
@@ -55,6 +59,11 @@ class Measurement:
     @property
     def batches(self) -> int:
         return self.stopwatch.results - self.undelivered
+
+    @property
+    def has_only_fallen_back(self) -> bool:
+        """Whether batches were to be gathered whole, and all were made sample by sample."""
+        return self.may_gather and self.timing.per_sample_batches >= self.batches > 0
 
     def stats(self) -> PassStats:
         timing, batches = self.timing, self.batches

@@ -1,6 +1,7 @@
 """Columns whose rows have unequal lengths. They lie end to end, so a forked worker copies none."""
 
 import operator
+import pickle
 import struct
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 
 from croupier._images.pixels import Pixels
 
-_SIZE = struct.Struct("<II")
+# An image's height and width, and the size of its `info`.
+_HEADER = struct.Struct("<III")
 
 
 class _EndToEnd:
@@ -68,7 +70,7 @@ def encode(string: str) -> bytes:
 
 
 class ImageArray(_EndToEnd):
-    """Each row is a Pillow image of one mode, held as its height and width and then its bytes."""
+    """Each row is a Pillow image of one mode, held as a header, its `info` and its bytes."""
 
     def __init__(self, values: Any, lengths: Any, mode: str) -> None:
         super().__init__(values, lengths)
@@ -76,14 +78,20 @@ class ImageArray(_EndToEnd):
 
     @staticmethod
     def encode(image: Any) -> bytes:
-        return _SIZE.pack(image.height, image.width) + image.tobytes()  # type: ignore[no-any-return]
+        data: bytes = image.tobytes()  # Reading a file's pixels can add to its `info`.
+        info = pickle.dumps(image.info) if image.info else b""
+        return _HEADER.pack(image.height, image.width, len(info)) + info + data
 
     @staticmethod
     def pixels(row: Any) -> Pixels:
-        return Pixels(row[_SIZE.size :], _SIZE.unpack_from(row))
+        height, width, info_size = _HEADER.unpack_from(row)
+        return Pixels(row[_HEADER.size + info_size :], (height, width))
 
     def _row(self, values: Any) -> Any:
         from PIL import Image
 
         data, (height, width) = self.pixels(values)
-        return Image.frombytes(self.mode, (width, height), data)
+        image = Image.frombytes(self.mode, (width, height), data)
+        if len(info := values[_HEADER.size : len(values) - len(data)]):
+            image.info = pickle.loads(info)
+        return image

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch.utils.data as torch_data
-from accelerate.data_loader import DataLoaderShard
+from accelerate import data_loader
 from accelerate.utils import broadcast_object_list, send_to_device
 
 from croupier._index.source import Shard
@@ -18,11 +18,24 @@ from croupier._resume.dealing import Dealing
 from croupier._resume.passes import EpochPass, Fetching
 from croupier._resume.progress import Progress
 from croupier._resume.schedule import BlockSchedule
+from croupier._torch.private import lacks, version_error
 from croupier.dataloader import DataLoader
 from croupier.dataset._nesting import give_epoch_to_datasets
 
+_FEATURE = "prepare, for a ResumableDataLoader or a sampler that shards,"
+if not hasattr(data_loader, "DataLoaderShard"):
+    raise version_error(_FEATURE, lacks("accelerate", "DataLoaderShard"))
 
-class DealtLoader(DataLoaderShard):  # type: ignore[misc]
+
+def prepare_dealt(accelerator: Any, loader: DataLoader[Any]) -> Any:
+    dealt = DealtLoader(accelerator, loader)
+    # This registers it for checkpoints. Any other result would shard it a second time.
+    if accelerator.prepare_data_loader(dealt) is not dealt:
+        raise version_error(_FEATURE, lacks("accelerate", "_is_accelerate_prepared"))
+    return dealt
+
+
+class DealtLoader(data_loader.DataLoaderShard):  # type: ignore[misc]
     _is_accelerate_prepared = True
 
     def __init__(self, accelerator: Any, loader: DataLoader[Any]) -> None:
@@ -33,7 +46,10 @@ class DealtLoader(DataLoaderShard):  # type: ignore[misc]
                 "dispatch_batches, and needs a batch_size for split_batches"
             )
         template = _prepared_empty_loader(accelerator, 1 if batching is None else batching.size)
+        if "base_dataloader" not in vars(template):
+            raise version_error(_FEATURE, lacks("accelerate", "base_dataloader"))
         self.__dict__.update(vars(template))
+        self._croupier_is_non_blocking = accelerator.non_blocking
         dealer = template.batch_sampler
         tail = items.shard().tail if accelerator.even_batches else "uneven"
         shard = Shard(
@@ -61,7 +77,7 @@ class DealtLoader(DataLoaderShard):  # type: ignore[misc]
                 yield (
                     batch
                     if self.device is None
-                    else send_to_device(batch, self.device, self._non_blocking)
+                    else send_to_device(batch, self.device, self._croupier_is_non_blocking)
                 )
         finally:
             self.end()
@@ -106,7 +122,9 @@ def _prepared_empty_loader(accelerator: Any, batch_size: int) -> Any:
     # This copy needs no torchdata, and keeps the loader out of the accelerator's checkpoints.
     twin = copy.copy(accelerator)
     twin.dataloader_config = replace(twin.dataloader_config, use_stateful_dataloader=False)
-    twin._dataloaders = []
+    vars(twin).update(
+        {name: each.copy() for name, each in vars(twin).items() if type(each) is list}
+    )
     return twin.prepare_data_loader(torch_data.DataLoader(range(0), batch_size))  # type: ignore[arg-type]
 
 

@@ -10,7 +10,7 @@ import torch.utils.data
 
 from croupier.dataloader import DataLoader
 
-_TORCH_LOADER = torch.utils.data.dataloader.DataLoader
+TORCH_LOADER = torch.utils.data.dataloader.DataLoader
 _MODULES = (torch.utils.data, torch.utils.data.dataloader)
 
 
@@ -28,14 +28,14 @@ def install() -> list[str]:
     was_installed = torch.utils.data.DataLoader is DataLoader
     _put_in_place(DataLoader)
     # Pickle finds a class by its name, which now leads to Croupier's.
-    copyreg.pickle(_TORCH_LOADER, lambda loader: (_new_torch_loader, (), vars(loader)))
+    copyreg.pickle(TORCH_LOADER, lambda loader: (_new_torch_loader, (), vars(loader)))
     libraries = sorted(
         {
             name.partition(".")[0]
             for name, module in list(sys.modules.items())
             # Reading an attribute would make a lazy module import itself.
             if isinstance(module, ModuleType)
-            and object.__getattribute__(module, "__dict__").get("DataLoader") is _TORCH_LOADER
+            and object.__getattribute__(module, "__dict__").get("DataLoader") is TORCH_LOADER
         }
         - {"torch", "croupier"}
     )
@@ -55,12 +55,12 @@ def uninstall() -> None:
     >>> torch.utils.data.DataLoader is DataLoader
     False
     """
-    _put_in_place(_TORCH_LOADER)
-    copyreg.dispatch_table.pop(_TORCH_LOADER, None)
+    _put_in_place(TORCH_LOADER)
+    copyreg.dispatch_table.pop(TORCH_LOADER, None)
 
 
 def _new_torch_loader() -> torch.utils.data.DataLoader[Any]:
-    return object.__new__(_TORCH_LOADER)
+    return object.__new__(TORCH_LOADER)
 
 
 def _put_in_place(loader_class: type) -> None:

@@ -6,11 +6,13 @@ reads a loader that has no length one batch ahead, so that its state is one batc
 """
 
 import sys
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from croupier._resume.checkpoint import to_state
 from croupier._resume.progress import Progress
+from croupier._torch.private import lacks, version_error
 
 
 class _LoaderHooks:
@@ -23,21 +25,23 @@ class _LoaderHooks:
         self._states = _states_in(checkpoint) if trainer.state.fn == "fit" else []
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if getattr(trainer.fit_loop._data_fetcher, "batches", None):
+        if (fetcher := _fetcher_ahead(trainer)) is not None and fetcher.batches:
             for at, progress in enumerate(map(_progress_of, _stateful_loaders_of(trainer))):
                 if progress is not None and progress.before_last_batch is not None:
                     _states_in(checkpoint)[at] = to_state(progress.before_last_batch)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         states, self._states, self._keys = self._states, [], {}
-        fetcher, has_loaded = trainer.fit_loop._data_fetcher, False
+        if not any(hasattr(each, "_croupier_epochs") for each in _loaders_of(trainer)):
+            return
+        fetcher, has_loaded = _fetcher_ahead(trainer), False
         for loader, state in zip(_stateful_loaders_of(trainer), states, strict=False):
             progress = _progress_of(loader)
             # A run of format 1 went on without its state here, and has to give the same batches.
             if progress is not None and not progress.has_loaded and state["version"] > 1:
                 loader.load_state_dict(state)
                 has_loaded = True
-        if has_loaded and getattr(fetcher, "batches", None):
+        if has_loaded and fetcher is not None and fetcher.batches:
             iter(fetcher)  # The batch that it has read ahead is from before the load.
         if len(loaders := _loaders_of(trainer)) == 1 and states:
             _fit_batch_count(trainer.fit_loop.epoch_loop.batch_progress.current, loaders[0])
@@ -52,7 +56,7 @@ class _LoaderHooks:
             if (epochs := getattr(loader, "_croupier_epochs", None)) is not None:
                 epochs.has_rounds = epochs.are_epochs_restored = True
             if isinstance(epochs, Progress):
-                epochs.is_read_ahead = trainer.fit_loop._data_fetcher.length is None
+                epochs.is_read_ahead = _fetcher_ahead(trainer) is not None
                 if loader.seed is None:
                     epochs.key = self._keys.setdefault(at, epochs.key)
 
@@ -61,8 +65,35 @@ class _LoaderHooks:
 
 
 def _loaders_of(trainer: Any) -> list[Any]:
-    combined = trainer.fit_loop._combined_loader
-    return [] if combined is None else list(combined.flattened)
+    return _flattened(trainer.train_dataloader)
+
+
+def _flattened(loaders: Any) -> list[Any]:
+    """In the order of Lightning's checkpoints."""
+    if isinstance(loaders, Mapping):
+        loaders = list(loaders.values())
+    if not isinstance(loaders, list | tuple):
+        return [] if loaders is None else [loaders]
+    return [each for part in loaders for each in _flattened(part)]
+
+
+def _fetcher_ahead(trainer: Any) -> Any:
+    """Lightning's fetcher, if it reads a `ResumableDataLoader` ahead for want of a length."""
+    loaders = _loaders_of(trainer)
+    if not any(map(_progress_of, loaders)) or all(map(_has_length, loaders)):
+        return None
+    if (fetcher := getattr(trainer.fit_loop, "_data_fetcher", None)) is None:
+        lack = lacks(type(trainer).__module__.partition(".")[0], "_data_fetcher")
+        raise version_error("A ResumableDataLoader without a length", lack)
+    return fetcher if hasattr(fetcher, "batches") and fetcher.length is None else None
+
+
+def _has_length(loader: Any) -> bool:
+    try:
+        len(loader)
+    except (TypeError, NotImplementedError):
+        return False
+    return True
 
 
 def _stateful_loaders_of(trainer: Any) -> list[Any]:

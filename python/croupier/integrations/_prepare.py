@@ -8,11 +8,14 @@ import torch.utils.data as torch_data
 
 from croupier._index.adapter import source_of
 from croupier._torch.loader import index_sampler_of, iterator_override
+from croupier._torch.private import lacks, version_error
+from croupier.collate import SkipNone
 from croupier.dataloader import DataLoader, ResumableDataLoader
+from croupier.dataloader._carrier import unwrapped
+from croupier.integrations._install import TORCH_LOADER
 
 # Those that choose the indices. accelerate replaces them, and keeps all the others.
 _INDEX_OPTIONS = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last")
-_TORCH_OPTIONS = list(inspect.signature(torch_data.DataLoader).parameters)
 
 
 def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
@@ -52,9 +55,9 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
             "sharded twice; give it the plain sampler, since prepare does the sharding"
         )
     if items.is_distributed or isinstance(ours, ResumableDataLoader):
-        from croupier.integrations._dealt_loader import DealtLoader
+        from croupier.integrations._dealt_loader import prepare_dealt
 
-        return accelerator.prepare_data_loader(DealtLoader(accelerator, ours))
+        return prepare_dealt(accelerator, ours)
     prepared = accelerator.prepare_data_loader(ours)
     # XLA's wrapper has no base, and torchdata's loader resumes an iterable that accelerate shards.
     base = vars(prepared).get("base_dataloader")
@@ -66,6 +69,10 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
         if accelerator.num_processes == 1:
             # Nothing is padded, so `gather_for_metrics` has nothing to cut from the last batch.
             # It would count on full batches, which `SkipNone` does not give.
+            if isinstance(unwrapped(ours.collate_fn), SkipNone) and "_drop_last" not in vars(
+                prepared
+            ):
+                raise version_error("SkipNone under prepare", lacks("accelerate", "_drop_last"))
             prepared._drop_last = True
     return prepared
 
@@ -78,7 +85,11 @@ def _rebuilt_as(cls: type[DataLoader[Any]], loader: Any) -> DataLoader[Any]:
             f"use_stateful_dataloader would lose the {name} of {type(loader).__name__}; derive "
             "that class from ResumableDataLoader"
         )
-    options = {name: getattr(loader, name) for name in _TORCH_OPTIONS if name != "shuffle"}
+    # `shuffle` is not stored, and shows in the sampler.
+    names = inspect.signature(TORCH_LOADER).parameters
+    options = {
+        name: getattr(loader, name) for name in names if name != "shuffle" and hasattr(loader, name)
+    }
     if loader.batch_sampler is not None and loader.batch_size is None:
         options |= {"sampler": None, "batch_size": 1}
     else:

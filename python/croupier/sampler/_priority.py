@@ -1,5 +1,6 @@
 """Sampling by priorities that change while the model trains."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from croupier._index.orders import Order
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.source import one_each_mismatch, settings_text
 from croupier._inputs import IndexArray, as_numpy, positive, refuse_mask, to_python_scalar
+from croupier.sampler._draw_log import DrawLog
 from croupier.sampler._reals import as_double_vector, as_doubles
 
 Numbers = Sequence[float] | torch.Tensor | ArrayLike
@@ -64,6 +66,7 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
     ) -> None:
         self.num_samples, self.generator = positive("num_samples", num_samples), generator
         self._replace(priorities, alpha)
+        self._log = DrawLog()
 
     def _replace(self, priorities: Numbers, alpha: float) -> None:
         values = as_numpy(as_double_vector(priorities, "priorities")).copy()
@@ -108,13 +111,19 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
         self._priorities[items] = values
 
     def importance(self, indices: Numbers, beta: float) -> torch.Tensor:
-        """The weights `(n * p) ** -beta`, where `p` is the present chance to draw an index.
+        """The weights `(n * p) ** -beta`, where `p` is the chance that an index had at its draw.
 
-        `n` counts the positive priorities. With `beta=1`, the mean of the weighted losses is that
-        of uniform draws. The result has the shape of `indices`, and their device.
+        `n` counts the priorities that were then positive. An index that was never drawn has its
+        present chance. With `beta=1`, the mean of the weighted losses is that of uniform draws. The
+        result has the shape of `indices`, and their device.
         """
-        items = _as_indices(indices)
-        weights = self._tree.importance(items.ravel(), _exponent("beta", beta))
+        items, beta = _as_indices(indices), _exponent("beta", beta)
+        if (weights := self._log.weights_of_batch(flat := items.ravel())) is not None:
+            weights = weights**beta
+        else:
+            present = self._tree.importance(flat, beta)
+            drawn = self._log.last_weights(flat, len(self._priorities))
+            weights = np.where(drawn > 0, drawn**beta, present)
         device = indices.device if isinstance(indices, torch.Tensor) else "cpu"
         return torch.from_numpy(weights.reshape(items.shape)).to(device, torch.get_default_dtype())
 
@@ -133,6 +142,7 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
         """If the state is from mid-pass, the next pass is the rest of that one."""
         place, epoch, random_state = (state_dict[key] for key in ("pass", "epoch", "generator"))
         self._replace(state_dict["priorities"], state_dict["alpha"])
+        self._log = DrawLog()
         self._draws = place and _Draws(place[0], self._positions()[place[1] :])
         self._is_loaded, (self.epoch, self._passes_in_epoch) = place is not None, epoch
         if self.generator is not None and random_state is not None:
@@ -144,7 +154,10 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
         super().set_epoch(epoch)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_priorities": self._priorities.copy()}
+        state = vars(self) | {
+            "_priorities": self._priorities.copy(),
+            "_log": copy.deepcopy(self._log),
+        }
         state.pop("_tree", None)
         return state
 
@@ -165,7 +178,10 @@ class _LiveCursor(Cursor):
         self._sampler, self._draws = sampler, draws
 
     def _next_array(self, size: int) -> IndexArray:
-        return self._draws.take(self._sampler._tree, size)
+        sampler = self._sampler
+        drawn = self._draws.take(sampler._tree, size)
+        sampler._log.add(drawn, sampler._tree.importance(drawn, 1.0), len(sampler._priorities))
+        return drawn
 
     def __iter__(self) -> Iterator[int]:
         while drawn := self._next_array(1).tolist():

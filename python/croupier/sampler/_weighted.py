@@ -70,7 +70,8 @@ class _WeightedSource(NativeSource):
 
     def _next_draws(self) -> Stream:
         # A checkpoint may rely on the draws that a sampler of the user's takes from this one.
-        return self._draws(self.sampler._next_key(), may_use_sums=CURRENT_ROUNDS.get() is None)
+        is_as_alone = CURRENT_ROUNDS.get() is None or self.sampler._is_seeded_by_wrapper()
+        return self._draws(self.sampler._next_key(), may_use_sums=is_as_alone)
 
     def _order(self, key: int, epoch: int) -> Order:
         return IndexOrder(partial(one_stream, self._draws, key), self._length())

@@ -85,7 +85,7 @@ def calculate(trace: Trace, function: Operator, *given: Any) -> Array:
 
 def calculate_in_place(trace: Trace, function: Operator, array: Array, other: Any) -> Array:
     if not array.memory.is_fresh or function not in _IN_PLACE:
-        raise UnprovenError("it changes an array in place, which may be the dataset's own")
+        raise UnprovenError("it changes an array in place, which may be the dataset's own", None)
     example = example_like(array.example)
     _IN_PLACE[function](example, _example_of(_operand(trace, other)))
     result = calculate(trace, function, array, other)
@@ -198,10 +198,14 @@ def _in_numpy(function: Operator, dtype: torch.dtype, varying: Any, *operands: A
     return _in_torch(torch.from_numpy, dtype, None, function(*arrays))
 
 
-def _in_python(*arguments: Any) -> torch.Tensor:
-    """Python raises where NumPy gives infinity."""
+def _in_python(
+    function: Operator, dtype: torch.dtype, varying: Any, *operands: Any
+) -> torch.Tensor:
+    """Python refuses any division by zero. NumPy flags none of NaN or infinity."""
+    if function is operator.truediv and not np.asarray(operands[1]).all():
+        raise UnlikeBatchError
     with np.errstate(all="raise"):
-        return _in_numpy(*arguments)
+        return _in_numpy(function, dtype, varying, *operands)
 
 
 _KERNELS: dict[Form, Operator] = {
@@ -235,5 +239,6 @@ def _decide(trace: Trace, function: Operator, difference: Affine) -> bool:
     # It can change only where the difference passes zero.
     zero = -difference.offset // (difference.scale or 1)
     changes = (at for at in (zero, zero + 1) if at > 0 and holds_at(at) != holds_at(0))
+    trace.skip_code()
     trace.limit_index(min(changes, default=MOST_INDICES))
     return holds_at(0)

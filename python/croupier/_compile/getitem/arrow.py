@@ -17,10 +17,16 @@ from croupier._compile.getitem.symbols import Array, Item, Positions, Shared, Un
 from croupier._compile.getitem.trace import Trace, index_type_error
 from croupier._compile.program import Register
 from croupier._core import PackedRows
+from croupier._torch.private import lacks
 from croupier._torch.unpatched import unpatched
 from croupier.collate._columnar import Form
 
 _PLAIN_FEATURES = ("Value", "ClassLabel", "List", "LargeList", "Sequence")
+
+_ATTRIBUTES_READ = (
+    *("_data", "_indices", "_output_all_columns"),
+    *("_format_type", "_format_columns", "_format_kwargs"),
+)
 
 # What is known of each live table, by its id. A table never changes, and may have many chunks.
 _KNOWN: dict[int, dict[Any, Any]] = {}
@@ -47,6 +53,8 @@ def is_arrow_dataset(value: Any) -> bool:
 
 
 def row_of(trace: Trace, dataset: Shared, index: Array) -> dict[str, Any]:
+    if fault := trace.ask(Guard.NONE, _unknown_about, dataset):
+        raise UnprovenError(fault)
     namespace = trace.ask(Guard.NONE, vars, dataset)
     table, order, has_all = (
         trace.item(namespace, f"_{name}") for name in ("data", "indices", "output_all_columns")
@@ -60,10 +68,7 @@ def row_of(trace: Trace, dataset: Shared, index: Array) -> dict[str, Any]:
         or has_options
         or not trace.ask(Guard.NONE, _is_unpatched, dataset)
     ):
-        raise UnprovenError(
-            "it has a transform, or a format that is not a plain one",
-            "do that work with dataset.map, and call dataset.with_format('torch')",
-        )
+        raise UnprovenError("it has a transform, or a format that is not a plain one", None)
     if isinstance(index.example, torch.Tensor):
         raise index_type_error("a tensor")
     trace.is_memory_mapped |= trace.ask(Guard.NONE, _has_files, dataset)
@@ -83,11 +88,7 @@ def row_of(trace: Trace, dataset: Shared, index: Array) -> dict[str, Any]:
 
 def _readable(column: _Column | str) -> _Column:
     if isinstance(column, str):
-        raise UnprovenError(
-            column,
-            "leave that column out with with_format(columns=...), or pass "
-            "croupier.materialize(dataset)",
-        )
+        raise UnprovenError(column)
     return column
 
 
@@ -116,6 +117,21 @@ def _read(
 
 def _without_trailing_nuls(strings: list[str], cls: type) -> list[Any]:
     return [cls(each.rstrip("\0")) for each in strings]
+
+
+def _unknown_about(dataset: Any) -> str | None:
+    """A newer release may have renamed an attribute, or added one that changes the rows."""
+    for name in ("_getitem", *_ATTRIBUTES_READ):
+        if not hasattr(dataset, name):
+            return lacks("datasets", f"Dataset.{name}")
+    unknown = vars(dataset).keys() - {
+        *_ATTRIBUTES_READ,
+        "_info",
+        "_split",
+        "_indexes",
+        "_fingerprint",
+    }
+    return f"Croupier does not know its attribute {min(unknown)}" if unknown else None
 
 
 def _is_unpatched(dataset: Any) -> bool:

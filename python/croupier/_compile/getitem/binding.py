@@ -35,6 +35,8 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
     builder.sample_types |= proof.sample_types
     builder.is_memory_mapped |= proof.is_memory_mapped
     builder.is_slow_to_read |= proof.is_slow_to_read
+    builder.need_for_workers = builder.need_for_workers or proof.need_for_workers
+    builder.holders += answers
     structure: Structure
     if proof.columns is not None:
         structure = _structure(builder, proof.columns, iter(columns))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,8 +88,14 @@ def row_of(trace: Trace, table: Shared, accessor: str | None, key: Any) -> Any:
     if span.window and (first.step or 1) < 0:  # type: ignore[union-attr]
         raise UnprovenError("a window runs backwards")
     key = (first, *rest) if type(key) is tuple else first
+    trace.unread[table.answer, rows] = partial(trace.step, _require_rows, table, rows)
     cells = Cells(table, rows, span.window or 0, small, numbering)
     return _selected(trace, cells, lambda each: _accessed(each, accessor)[key])
+
+
+def _require_rows(table: Any, rows: Positions) -> None:
+    if rows.min() < -len(table) or rows.max() >= len(table):
+        raise UnlikeBatchError
 
 
 def _accessed(owner: Any, accessor: str | None) -> Any:
@@ -156,6 +163,7 @@ def as_array(trace: Trace, cells: Cells) -> Array:
     if not all(map(_is_numeric, stored := _column_dtypes(cells, columns))):
         raise UnprovenError(f"a column of {cells.table.name} does not have a numeric NumPy dtype")
     common, shape = np.result_type(*stored), (cells.window or 1, len(columns))
+    trace.unread.pop((cells.table.answer, cells.rows), None)
     register = trace.step(_read, cells.table, cells.rows, tuple(columns.tolist()), common, shape)
     last = dtype_of(example)
     if common.kind == "f" and len(set(stored)) > 1 and not last.is_floating_point:
@@ -201,6 +209,7 @@ def _objects(trace: Trace, cells: Cells, example: Any, number: int) -> Item:
         raise UnprovenError(f"a column has the dtype {dtype}")
     column = _column(cells.table.value, number)
     examples = [example, *(column.iloc[at] for at in (len(column) // 2, -1))]
+    trace.unread.pop((cells.table.answer, cells.rows), None)
     return Item.of(examples, trace.step(_read_objects, cells.table, cells.rows, number))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from croupier._compile.errors import NotGatherableError
+from croupier._compile.errors import NotGatherableError, Remedy
 from croupier._compile.getitem import arithmetic, items, pictures
 from croupier._compile.getitem.calls import MAPPING_METHODS, Builtins
 from croupier._compile.getitem.examples import ARRAY_TYPES
@@ -34,6 +34,7 @@ from croupier._compile.getitem.symbols import (
 )
 from croupier._compile.getitem.trace import Trace
 from croupier._images.datasets import origin_of
+from croupier._index.seeding import as_seedable
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12
@@ -123,7 +124,8 @@ class Interpreter:
             and type(method := self.objects.special(callee, "__call__")) is BoundFunction
         ):
             return self.call(method, *arguments, **options)
-        raise UnprovenError(f"{getattr(value, '__name__', 'a call')} is not a known operation")
+        reason = f"{getattr(value, '__name__', 'a call')} is not a known operation"
+        raise UnprovenError(reason, None if _draws(value) else Remedy.MATERIALIZE)
 
     def _run(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         code = value_of(function).__code__
@@ -134,8 +136,7 @@ class Interpreter:
             raise UnprovenError(f"{code.co_qualname} is not a known operation")
         if (definition := definition_of(value_of(function))) is None:
             raise UnprovenError(
-                f"the source of {code.co_qualname} is missing or has changed",
-                "define the class in a file or a notebook",
+                f"the source of {code.co_qualname} is missing or has changed", Remedy.KEEP_SOURCE
             )
         if len(self._files) >= _DEEPEST_CALL:
             raise UnprovenError("its calls are nested too deeply")
@@ -181,7 +182,9 @@ class Interpreter:
         for store, name, key in places:
             if name not in variables:
                 defaults = self._trace.ask(Guard.NONE, getattr, frame.function, store)
-                variables[name] = self.objects.subscript(defaults, key)
+                variables[name] = default = self.objects.subscript(defaults, key)
+                if type(default) is Shared:
+                    self._trace.from_outside(default)
 
     # Statements
 
@@ -218,6 +221,7 @@ class Interpreter:
                 return self._block(frame, orelse)
             case ast.Try(body, _, orelse, []):
                 # A batch in which anything raises is made sample by sample, so no handler runs.
+                self._trace.skip_code()
                 return self._block(frame, body) or self._block(frame, orelse)
             case ast.Assert(test) if self._holds(frame, test):
                 pass
@@ -230,7 +234,8 @@ class Interpreter:
             case _:
                 is_edit = isinstance(node, ast.AugAssign | ast.Delete)
                 raise UnprovenError(
-                    "it changes an object" if is_edit else "this kind of statement is not known"
+                    "it changes an object" if is_edit else "this kind of statement is not known",
+                    None if is_edit else Remedy.MATERIALIZE,
                 )
         return None
 
@@ -247,7 +252,7 @@ class Interpreter:
             case ast.Name(name):
                 name, code = frame.mangled(name), frame.code
                 if not frame.is_comprehension and name not in code.co_varnames + code.co_cellvars:
-                    raise UnprovenError("it changes a global")
+                    raise UnprovenError("it changes a global", None)
                 frame.variables[name] = value
             case ast.Tuple(targets) | ast.List(targets):
                 parts = list(self.objects.iterate(value))
@@ -267,7 +272,7 @@ class Interpreter:
                 container[key] = list(self.objects.iterate(value)) if type(key) is slice else value
             case _:
                 raise UnprovenError(
-                    "it assigns to an attribute, or into an array or a shared object"
+                    "it assigns to an attribute, or into an array or a shared object", None
                 )
 
     def _augmented(self, op: ast.operator, left: Any, right: Any) -> Any:
@@ -275,7 +280,7 @@ class Interpreter:
             left.extend(self.objects.iterate(right))
             return left
         if type(left) in (Shared, list, dict):
-            raise UnprovenError("it changes an object in place")
+            raise UnprovenError("it changes an object in place", None)
         if isinstance(left, PER_SAMPLE):
             left = as_array(self._trace, left)
             if type(left.example) in ARRAY_TYPES:
@@ -398,14 +403,15 @@ class Interpreter:
             return frame.variables[name]
         if name in code.co_freevars:
             cell = trace.ask(Guard.NONE, _cell_of, frame.function, code.co_freevars.index(name))
-            return trace.ask(Guard.SAME_OBJECT, getattr, cell, "cell_contents", name=name)
+            found = trace.ask(Guard.SAME_OBJECT, getattr, cell, "cell_contents", name=name)
+            return trace.from_outside(found)
         if name not in code.co_varnames + code.co_cellvars:
             for namespace in (
                 trace.ask(Guard.NONE, getattr, frame.function, "__globals__"),
                 vars(builtins),
             ):
                 if (found := self.objects.entry(namespace, name)) is not MISSING:
-                    return found
+                    return trace.from_outside(found)
         raise UnprovenError(f"{name} has no value")
 
     def _calculated(self, op: ast.AST, *operands: Any) -> Any:
@@ -462,6 +468,20 @@ class Interpreter:
         if Shared in (type(left), type(right)):
             return bool(self._trace.ask(Guard.SAME_OBJECT, operator.is_, left, right))
         return left is right
+
+
+def _draws(function: Any) -> bool:
+    """Whether it is one of the usual ways to take a random number."""
+    of_torch = (
+        torch.rand,
+        torch.randn,
+        torch.randint,
+        torch.randperm,
+        torch.rand_like,
+        torch.randn_like,
+    )
+    is_of_torch = any(function is each for each in of_torch)
+    return is_of_torch or as_seedable(getattr(function, "__self__", None)) is not None
 
 
 def _cell_of(function: FunctionType, position: int) -> Any:

@@ -83,7 +83,7 @@ def _repeat(value: Any, count: int) -> list[Any]:
 
 
 def picked(trace: Trace, picks: Register) -> Register:
-    trace.unread_picks.discard(picks)
+    trace.unread.pop(picks, None)
     return trace.step(_core.pick_from, SOURCES, picks)
 
 
@@ -95,7 +95,7 @@ def picked_numbers(trace: Trace, item: Item, otherwise: Callable[..., Any]) -> R
     kinds = set(map(type, item.examples))
     if item.picks is None or kinds not in ({int}, {float}):
         return None
-    trace.unread_picks.discard(item.picks)
+    trace.unread.pop(item.picks, None)
     return trace.step(_pick_numbers, SOURCES, item.picks, kinds.pop(), otherwise)
 
 

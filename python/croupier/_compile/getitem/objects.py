@@ -15,7 +15,7 @@ from croupier._compile.getitem import frames, items, ragged, rules, shapes
 from croupier._compile.getitem.examples import ARRAY_TYPES, shape_of
 from croupier._compile.getitem.numbers import as_array
 from croupier._compile.getitem.operations import METHODS, OPERATOR_METHODS
-from croupier._compile.getitem.probes import MISSING, MOST_ITEMS, Guard, is_constant
+from croupier._compile.getitem.probes import MISSING, MOST_ITEMS, Guard, is_constant, is_of_library
 from croupier._compile.getitem.subscripts import DICTS, is_data, subscript
 from croupier._compile.getitem.symbols import (
     PER_SAMPLE,
@@ -87,7 +87,8 @@ class Objects:
     def _find(self, owner: Any, name: str) -> Any:
         trace, value = self._trace, value_of(owner)
         if type(owner) is ModuleType:
-            return self._required(self.entry(vars(owner), name), name)
+            found = self._required(self.entry(vars(owner), name), name)
+            return found if is_of_library(owner.__name__) else trace.from_outside(found)
         if type(owner) is Super:
             found = trace.ask(Guard.NONE, class_attribute, owner.receiver, name, owner.cls)
             if type(value_of(found)) is not FunctionType:
@@ -165,7 +166,7 @@ class Objects:
         if hasattr(type(value), "__get__"):
             raise UnprovenError(f"{name} is a descriptor")
         cls, label = trace.ask(Guard.NONE, type, owner), f"{owner.name}.{name}"
-        return trace.ask(Guard.SAME_OBJECT, getattr, cls, name, name=label)
+        return trace.from_outside(trace.ask(Guard.SAME_OBJECT, getattr, cls, name, name=label))
 
     def _of_class(self, owner: Shared, name: str) -> Any:
         stored = self._trace.ask(Guard.NONE, inspect.getattr_static, owner, name, MISSING)
@@ -173,7 +174,8 @@ class Objects:
         is_plain |= stored is not MISSING and not hasattr(type(value_of(stored)), "__get__")
         if not (is_plain or type(owner.value) is EnumType):
             raise UnprovenError(f"{name} is not a plain attribute of its class")
-        return self._trace.ask(Guard.SAME_OBJECT, getattr, owner, name, name=name)
+        found = self._trace.ask(Guard.SAME_OBJECT, getattr, owner, name, name=name)
+        return found if type(owner.value) is EnumType else self._trace.from_outside(found)
 
     def _of_data(self, owner: Shared, name: str) -> Any:
         trace, value, label = self._trace, owner.value, f"{owner.name}.{name}"

@@ -59,7 +59,7 @@ def as_columns(trace: Trace, sample: Any) -> Any:
         return None
     else:
         column = column._replace(gives_tensors=isinstance(example, torch.Tensor))
-    sample.rows.lookup.is_read = True
+    trace.unread.pop(sample.rows.lookup, None)
     return _Leaf(column)
 
 
@@ -132,7 +132,10 @@ class Outputs:
             strides = torch.empty((2, *shape[bool(array.lengths) :]), device="meta").stride()
             register = trace.step(_own, register, None if is_taken else strides, len(trace.steps))
         if self._is_padded:
-            register = trace.step(Packed, register, array.lengths, form)
+            is_bare = isinstance(example, np.ndarray) and not shape
+            register = trace.step(
+                Packed, register, array.lengths, Form.NUMPY_WITHOUT_AXES if is_bare else form
+            )
         else:
             if array.lengths:
                 register = trace.step(ragged.stacked, register, array.lengths, None)

@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,7 +25,7 @@ from croupier._compile.program import Register, UnlikeBatchError
 from croupier._core import Recycler
 from croupier._images import builds
 from croupier._images.datasets import origin_of
-from croupier._images.files import decoded
+from croupier._images.files import Opener, decoded, open_by_file_object, open_by_path
 from croupier._images.fused import Fused, unfused
 from croupier._images.kernel import Kernel, kernel_for
 from croupier._images.pixels import (
@@ -36,8 +36,9 @@ from croupier._images.pixels import (
     is_pillow,
     kind_of,
 )
-from croupier._images.transforms import describe, is_of_torchvision, steps_of
+from croupier._images.transforms import describe, is_of_torchvision, steps_of, unknown_attribute
 from croupier._memory import on_heap
+from croupier._torch.private import lacks
 from croupier._torch.tensors import from_dlpack_capsule
 from croupier.collate._context import current_allocator
 from croupier.dataset._packed import ImageArray
@@ -58,15 +59,26 @@ def from_array(trace: Trace, value: Any, mode: Any = None) -> Picture:
     return Picture(kind.channels, array)
 
 
-def _opened(trace: Trace, path: Any) -> Picture:
+def _opened(trace: Trace, path: Any, open_image: Opener = open_by_path) -> Picture:
     if type(path) is not Item or type(path.example) is not str:
         raise UnprovenError("a path is not a string from a list")
     trace.is_slow_to_read = True
-    return Picture(None, items.checked(trace, path))
+    files = trace.step(_Files, open_image, items.checked(trace, path))
+    trace.unread[files] = _refuse_unused_file
+    return Picture(None, files)
+
+
+class _Files(NamedTuple):
+    open_image: Opener
+    paths: list[str]
+
+
+def _refuse_unused_file() -> None:
+    raise UnprovenError("it reads a file whose image it does not use")
 
 
 def _loaded(trace: Trace, path: Any) -> Picture:
-    return converted(trace, _opened(trace, path), "RGB")
+    return converted(trace, _opened(trace, path, open_by_file_object), "RGB")
 
 
 def _loaded_by_default(trace: Trace, path: Any) -> Picture:
@@ -74,6 +86,8 @@ def _loaded_by_default(trace: Trace, path: Any) -> Picture:
         trace.ask(Guard.SAME_OBJECT, dict.get, vars(sys.modules[module]), name, None)
         for module, name in (("torchvision", "_image_backend"), (_FOLDER, "pil_loader"))
     )
+    if backend is None:
+        raise UnprovenError(lacks("torchvision", "_image_backend"))
     if backend != "PIL" or function_for(loader) is not _loaded:
         raise UnprovenError("torchvision does not load with Pillow")
     return _loaded(trace, path)
@@ -98,7 +112,9 @@ def converted(trace: Trace, picture: Picture, mode: Any) -> Picture:
     if (channels := CHANNELS_OF_MODE.get(trace.constant(mode))) is None:
         raise UnprovenError("an image is not grey or RGB")
     if picture.channels is None:
-        return Picture(channels, trace.step(_decoder, mode, picture.source))
+        trace.unread.pop(picture.source, None)
+        trace.unread[decoder := trace.step(_decoder, mode, picture.source)] = _refuse_unused_file
+        return Picture(channels, decoder)
     if channels == picture.channels:
         return picture
     if channels == 3 and type(picture.source) is Array:
@@ -107,10 +123,10 @@ def converted(trace: Trace, picture: Picture, mode: Any) -> Picture:
     raise UnprovenError("it converts an image to grey")
 
 
-def _decoder(mode: str, paths: list[str]) -> Groups:
+def _decoder(mode: str, files: _Files) -> Groups:
     def one_by_one() -> Iterator[list[Pixels]]:
         try:
-            yield from ([pixels] for pixels in decoded(paths, mode))
+            yield from ([pixels] for pixels in decoded(files.paths, files.open_image, mode))
         except Exception as error:
             raise UnlikeBatchError from error
 
@@ -153,6 +169,11 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
     descriptions = trace.ask(Guard.RECOMPUTED, _descriptions, transform)
     trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
     steps = steps_of(unfused(transform.value))
+    for step in steps:
+        if name := unknown_attribute(step):
+            raise UnprovenError(
+                f"Croupier does not know the attribute {name} of {type(step).__name__}"
+            )
     source: Any
     if type(image) is Picture:
         source, kind = image.source, image.channels and Kind(Holder.PILLOW, image.channels)
@@ -179,6 +200,7 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
         trace.draws = True
     recycler = trace.step(Recycler, from_dlpack_capsule, is_setup=True)
     if type(source) is Register:
+        trace.unread.pop(source, None)
         register = trace.step(_render_each, kernel, recycler, source, trace.batch_size())
         return Rendered(register, kernel.dtype, kernel.channels)
     is_planar = kind.holder is Holder.TENSOR

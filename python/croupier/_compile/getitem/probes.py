@@ -88,7 +88,7 @@ def is_constant(value: Any) -> bool:
     if cls is slice:
         return is_constant((value.start, value.stop, value.step))
     if cls is FunctionType:
-        return _is_of_library(value.__globals__.get("__name__"))
+        return is_of_library(value.__globals__.get("__name__"))
     if isinstance(value, _LIBRARY_CALLABLES):
         return isinstance(getattr(value, "__self__", None), ModuleType | None)
     if isinstance(value, np.number | np.bool_):
@@ -96,11 +96,11 @@ def is_constant(value: Any) -> bool:
     if not isinstance(value, type):
         return False
     # A class that `exec` has made may name a library as its module.
-    module = sys.modules.get(value.__module__) if _is_of_library(value.__module__) else None
+    module = sys.modules.get(value.__module__) if is_of_library(value.__module__) else None
     return value is type(None) or getattr(module, "__dict__", {}).get(value.__name__) is value
 
 
-def _is_of_library(module: object) -> bool:
+def is_of_library(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 

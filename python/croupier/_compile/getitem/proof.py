@@ -7,13 +7,12 @@ from types import FunctionType
 from typing import Any
 
 from croupier._compile.builder import BatchLayout, Context
-from croupier._compile.errors import NotGatherableError
+from croupier._compile.errors import NotGatherableError, Remedy
 from croupier._compile.getitem.interpreter import Interpreter
 from croupier._compile.getitem.objects import class_attribute, value_of
 from croupier._compile.getitem.outputs import Outputs, as_columns
 from croupier._compile.getitem.probes import Answer, Guard, Probe, replay, signature
 from croupier._compile.getitem.recogniser import recognise
-from croupier._compile.getitem.rows import check_unread_rows
 from croupier._compile.getitem.subscripts import is_data
 from croupier._compile.getitem.symbols import UnprovenError
 from croupier._compile.getitem.trace import Input, Trace
@@ -32,7 +31,7 @@ class Proof:
     dataset_signature: Hashable
     probes: list[Probe]
     # The reason and the remedy, if nothing could be proved.
-    failure: tuple[str, str | None] | None = None
+    failure: tuple[str, Remedy | None] | None = None
     # Set if the gather alone makes the batch: the sample's containers, around its columns.
     columns: Any = None
     inputs: dict[Input, Register] = field(default_factory=dict)
@@ -50,11 +49,13 @@ class Proof:
     is_memory_mapped: bool = False
     draws: bool = False
     is_slow_to_read: bool = False
+    need_for_workers: str | None = None
 
 
 _FROM_TRACE = (
     *("inputs", "registers", "operands", "watched_arrays", "setup", "steps", "sample_types"),
     *("index_limit", "needs_index_type", "is_memory_mapped", "draws", "is_slow_to_read"),
+    "need_for_workers",
 )
 _PROOFS: weakref.WeakKeyDictionary[type, list[Proof]] = weakref.WeakKeyDictionary()
 
@@ -78,12 +79,12 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
         sample = _sample(trace)
         columns = None if context.layout is BatchLayout.PADDED else as_columns(trace, sample)
         if columns is not None:
-            check_unread_rows(trace)
+            trace.check_unread()
         if columns is not None and not (trace.inputs or trace.steps):
             proof.columns = columns
         else:
             proof.output, proof.description = Outputs(trace).of(sample)
-            check_unread_rows(trace)
+            trace.check_unread()
             proof.key = trace.program_key(), proof.output
         if context.layout is BatchLayout.INDEXING and proof.columns is None:
             raise UnprovenError("it is given whole batches, and does more than index its arrays")
@@ -116,7 +117,7 @@ def _sample(trace: Trace) -> Any:
     return objects.subscript(dataset, trace.index)
 
 
-def _explained(error: Exception, cls: type) -> tuple[str, str | None]:
+def _explained(error: Exception, cls: type) -> tuple[str, Remedy | None]:
     start = f"{{dataset}} is of type {cls.__name__}"
     if not isinstance(error, UnprovenError):
         return f"{start}, and reading it would raise {type(error).__name__}", None

@@ -1,6 +1,7 @@
 """Reading the rows of the dataset's arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 
 from croupier._compile.builder import BatchLayout, PlanBuilder, column_of
 from croupier._compile.getitem.examples import dtype_of, example_for, shape_of
-from croupier._compile.getitem.items import picked
 from croupier._compile.getitem.layouts import RowLayout, View
 from croupier._compile.getitem.positions import Span, base_positions, positions, rows_of_windows
 from croupier._compile.getitem.symbols import (
@@ -38,7 +38,7 @@ def rows_at(
     rows = Rows(
         RowLookup(source, span.start), RowLayout(view, axis, span.window, is_whole=not keeps_axis)
     )
-    trace.all_rows.append(rows)
+    trace.unread[rows.lookup] = partial(_read_nothing, trace, rows)
     array = lazy_rows(trace, rows, lambda: example_for(source.value, view), Memory(is_fresh=False))
     array.is_raw_row = not keeps_axis
     return array
@@ -80,7 +80,8 @@ def input_for(trace: Trace, rows: Rows) -> Input | None:
 
 
 def read(trace: Trace, rows: Rows) -> Register:
-    rows.lookup.is_read, source = True, rows.lookup.source
+    trace.unread.pop(rows.lookup, None)
+    source = rows.lookup.source
     if (column := input_for(trace, rows)) is not None:
         return trace.input(column)
     layout, affine = rows.layout, rows.lookup.start.affine
@@ -92,14 +93,10 @@ def read(trace: Trace, rows: Rows) -> Register:
     return trace.step(_read, trace.step(_reader, source, layout, is_setup=not source.register), at)
 
 
-def check_unread_rows(trace: Trace) -> None:
-    """A row that is out of range is an error even if nothing uses it."""
-    for picks in sorted(trace.unread_picks):
-        picked(trace, picks)
-    for lookup, layout in trace.all_rows:
-        if not lookup.is_read:
-            nothing = View(0, (0,), (lookup.source.value.itemsize,))
-            read(trace, Rows(lookup, layout._replace(view=nothing, is_whole=False)))
+def _read_nothing(trace: Trace, rows: Rows) -> None:
+    """Only checks that the rows exist."""
+    nothing = View(0, (0,), (rows.lookup.source.value.itemsize,))
+    read(trace, Rows(rows.lookup, rows.layout._replace(view=nothing, is_whole=False)))
 
 
 def _reader(array: Any, layout: RowLayout) -> tuple[Any, Any]:

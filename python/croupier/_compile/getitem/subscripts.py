@@ -2,6 +2,7 @@
 
 import operator
 from collections import OrderedDict, defaultdict
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -185,8 +186,8 @@ def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
     is_in_gather = type(sequence) is Shared and type(value) is list and not sequence.register
     if is_in_gather and index is trace.index:
         picks = trace.input(Input(sequence.answer))
-        trace.unread_picks.add(picks)
-        return Item(examples, lambda: items.picked(trace, picks), picks)
+        trace.unread[picks] = load = partial(items.picked, trace, picks)
+        return Item(examples, load, picks)
     return Item.of(examples, trace.step(_core.pick, sequence, positions(trace, index)))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from croupier._compile.errors import Remedy
 from croupier._compile.getitem.layouts import RowLayout
 from croupier._compile.getitem.probes import Answer
 from croupier._compile.program import Register
@@ -21,7 +22,7 @@ from croupier._compile.program import Register
 class UnprovenError(Exception):
     """The code does something whose batch is not known. The message says what, in a clause."""
 
-    def __init__(self, reason: str, remedy: str | None = None) -> None:
+    def __init__(self, reason: str, remedy: Remedy | None = Remedy.MATERIALIZE) -> None:
         super().__init__(reason)
         self.remedy = remedy
         # The file, the number and the text of each line that was running, the innermost first.
@@ -62,7 +63,6 @@ class RowLookup:
 
     source: Shared
     start: "Array"
-    is_read: bool = False
 
 
 class Rows(NamedTuple):

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable
 from functools import cached_property
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from croupier._compile.getitem.probes import (
     Answer,
     Guard,
     Probe,
+    Summary,
     is_constant,
     signature,
 )
@@ -24,7 +26,6 @@ from croupier._compile.getitem.symbols import (
     Array,
     Memory,
     Positions,
-    Rows,
     Shared,
     UnprovenError,
     is_per_sample,
@@ -34,6 +35,9 @@ from croupier._core import StalePlanError
 
 # Up to here, arithmetic on the index cannot overflow.
 MOST_INDICES = 2**40
+
+
+_CODE = (FunctionType, ModuleType, type, Summary)
 
 
 class Input(NamedTuple):
@@ -63,14 +67,17 @@ class Trace:
         # These run once for each pass.
         self.setup: list[Step] = []
         self.step_keys: dict[Hashable, Register] = {}
-        self.all_rows: list[Rows] = []
-        self.unread_picks: set[Register] = set()
+        # Reads that are put off until their values are used. Each can raise, so if nothing uses
+        # it, its function adds the step that would.
+        self.unread: dict[object, Callable[[], object]] = {}
         self.sample_types: set[type] = set()
         # Set if the proof holds only for the indices from 0 up to this.
         self.index_limit: int | None = None
         self.needs_index_type = self.is_memory_mapped = False
         # Whether a step draws from torch's generator, and whether one decodes or resizes images.
         self.draws = self.is_slow_to_read = False
+        # Set if only real workers are sure to give the workers' batches: a clause that says why.
+        self.need_for_workers: str | None = None
         self._symbols: dict[Hashable, Any] = {}
         self._literals: dict[Hashable, Register] = {}
         self._viewed: dict[Register, Register] = {}
@@ -94,6 +101,17 @@ class Trace:
         answer = Shared(value, Answer(len(self.probes)), name or "a value", register)
         self._symbols[key] = value if is_constant(value) else answer
         return self._symbols[key]
+
+    def from_outside(self, found: Any) -> Any:
+        """Notes a value that is read from a global, a closure or a class, and returns it."""
+        value = found.value if type(found) is Shared else found
+        if not (isinstance(value, _CODE) or (is_constant(value) and callable(value))):
+            self.need_for_workers = "__getitem__ reads data that the dataset does not hold"
+        return found
+
+    def skip_code(self) -> None:
+        """Notes code that no planned batch runs. It could do anything in a batch that does."""
+        self.need_for_workers = "__getitem__ has a handler or a branch for unusual samples"
 
     def shape(self, array: Shared) -> Any:
         return self.ask(Guard.EQUAL, getattr, array, "shape")
@@ -144,6 +162,10 @@ class Trace:
             if is_view:
                 self._viewed[output] = self.owner_of(inputs[0])
         return self.step_keys[function, inputs]
+
+    def check_unread(self) -> None:
+        while self.unread:
+            self.unread.pop(next(iter(self.unread)))()
 
     def batch_size(self) -> Register:
         return self.step(len, next(iter(self.inputs.values()), None) or self.input(Input(None)))
@@ -205,8 +227,7 @@ class Trace:
 
 
 def index_type_error(what: str) -> UnprovenError:
-    remedy = "give the sampler and each Subset Python's ints, with indices.tolist()"
-    return UnprovenError(f"an index is {what}", remedy)
+    return UnprovenError(f"an index is {what}")
 
 
 def _identity(value: Any) -> Hashable:

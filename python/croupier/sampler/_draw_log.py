@@ -1,0 +1,47 @@
+"""The chances with which a `PrioritySampler` drew its indices."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from croupier._inputs import IndexArray
+
+# A loader draws only a few batches ahead, so older draws have been trained on.
+_FEWEST_DRAWS_KEPT = 2**14
+_FEWEST_BATCHES_KEPT = 64
+_ITEM_BYTES = 8
+
+
+class DrawLog:
+    """Each draw's weight: its chance under uniform draws, over the chance that it had."""
+
+    def __init__(self) -> None:
+        # The latest draws, in order.
+        self._indices, self._weights = bytearray(), bytearray()
+        # By index, or 0 if it was never drawn. Pages that are never written take no memory.
+        self._last_weights = np.zeros(0)
+
+    def add(self, indices: IndexArray, weights: NDArray[np.float64], items: int) -> None:
+        self._grow_to(items)
+        self._last_weights[indices] = weights
+        self._indices += indices.data
+        self._weights += weights.data
+        kept = _ITEM_BYTES * max(_FEWEST_DRAWS_KEPT, _FEWEST_BATCHES_KEPT * len(indices))
+        if len(self._indices) > 2 * kept:
+            del self._indices[:-kept], self._weights[:-kept]
+
+    def _grow_to(self, items: int) -> None:
+        if items > len(old := self._last_weights):
+            self._last_weights = np.zeros(items)
+            self._last_weights[: len(old)] = old
+
+    def weights_of_batch(self, indices: IndexArray) -> NDArray[np.float64] | None:
+        """If just these were drawn in a row. A prefetched batch may since have drawn some again."""
+        wanted = indices.tobytes()
+        start = self._indices.rfind(wanted)
+        while start > 0 and start % _ITEM_BYTES:
+            start = self._indices.rfind(wanted, 0, start + len(wanted) - 1)
+        return None if start < 0 else np.frombuffer(self._weights[start : start + len(wanted)])
+
+    def last_weights(self, indices: IndexArray, items: int) -> NDArray[np.float64]:
+        self._grow_to(items)
+        return self._last_weights[:items][indices]
