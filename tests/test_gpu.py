@@ -22,6 +22,14 @@ def numbered(kind):
     return theirs.StackDataset(x, y) if kind == "arrays" else list(zip(x, y, strict=True))
 
 
+def on_host(batches):
+    return torch.cat([batch.cpu() for batch in batches])
+
+
+def assert_numbered(batches):
+    assert torch.equal(on_host(batches), numbered("arrays").datasets[0])
+
+
 def keep_the_gpu_busy():
     torch.cuda._sleep(5_000_000)
 
@@ -50,8 +58,8 @@ def test_a_slow_consumer_that_keeps_every_batch(kind, workers):
     ):
         keep_the_gpu_busy()
         kept.append(batch)
-    x, y = (torch.cat(column) for column in zip(*kept, strict=True))
-    assert x.is_cuda
+    assert all(tensor.is_cuda for batch in kept for tensor in batch)
+    x, y = map(on_host, zip(*kept, strict=True))
     assert sorted(y.tolist()) == list(range(ROWS))
     assert bool((x == y[:, None]).all())
 
@@ -62,23 +70,23 @@ def test_a_slow_consumer_that_keeps_every_batch(kind, workers):
 def test_a_consumer_that_drops_each_batch_before_its_kernels_run(
     kind, workers, is_slow, has_own_stream
 ):
-    sums = []
+    copies = []
     with torch.cuda.stream(torch.cuda.Stream() if has_own_stream else None):
         for x, _ in croupier.DataLoader(numbered(kind), BATCH, num_workers=workers, device="cuda"):
             if is_slow:
                 keep_the_gpu_busy()
-            sums.append(x.sum(dim=1, dtype=torch.double))
-        assert torch.cat(sums).tolist() == [row * WIDTH for row in range(ROWS)]
+            copies.append(x.clone())
+        assert_numbered(copies)
 
 
 def test_the_consumer_waits_for_a_slow_copy():
     batches = iter(croupier.DataLoader(numbered("arrays"), BATCH, device="cuda"))
-    sums = []
+    copies = []
     for _ in range(ROWS // BATCH):
         with torch.cuda.stream(copy_stream(torch.device("cuda", torch.cuda.current_device()))):
             keep_the_gpu_busy()
-        sums.append(next(batches)[0].sum(dim=1, dtype=torch.double))
-    assert torch.cat(sums).tolist() == [row * WIDTH for row in range(ROWS)]
+        copies.append(next(batches)[0].clone())
+    assert_numbered(copies)
 
 
 def test_the_users_own_non_blocking_copies_are_safe():
@@ -86,7 +94,7 @@ def test_the_users_own_non_blocking_copies_are_safe():
     for x, _ in croupier.DataLoader(numbered("arrays"), BATCH, pin_memory=True):
         keep_the_gpu_busy()
         copies.append(x.to("cuda", non_blocking=True))
-    assert torch.cat(copies)[:, -1].tolist() == list(range(ROWS))
+    assert_numbered(copies)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +158,7 @@ def test_small_batches_arrive_whole_without_a_second_stream():
     for batch in croupier.DataLoader(x, BATCH, device="cuda"):
         keep_the_gpu_busy()
         kept.append(batch)
-    assert torch.equal(torch.cat([batch.cpu() for batch in kept]), x)
+    assert torch.equal(on_host(kept), x)
 
 
 def test_a_host_that_runs_ahead_reserves_only_a_few_batches():
