@@ -19,7 +19,7 @@ test: lint build
 # The wheel, on the oldest libraries that are supported. The frameworks need newer ones.
 test-oldest: wheel $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
-	$(OLDEST)/bin/python $(PYTEST) --ignore tests/test_frameworks.py --ignore tests/test_typing.py
+	$(OLDEST)/bin/python $(PYTEST) --ignore tests/integrations/test_frameworks.py --ignore tests/project/test_typing.py
 
 demo: build
 	$(BIN)/python examples/digits.py
@@ -46,7 +46,7 @@ check-installs: wheel
 # Needs no Rust and no build: only $(PYTHON) with the wheel, pytest and pillow.
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
-	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . tests/test_gpu.py
+	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . -o pythonpath=tests tests/run/test_gpu.py
 	$(PYTHON) benches/compare.py gpu_table gpu_large_rows
 
 valgrind:

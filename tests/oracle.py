@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.data
-from croupier._fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.per_sample import PerSampleFetcher
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 

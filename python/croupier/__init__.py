@@ -16,9 +16,9 @@ from torch.utils.data import (
     runtime_validation_disabled,
 )
 
-from croupier._drop_in import forward_to
 from croupier._images.fused import fuse
 from croupier._materialize import materialize
+from croupier._torch.drop_in import forward_to
 from croupier.collate import PadCollate, SkipNone
 from croupier.dataloader import (
     DataLoader,

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch.utils.data as torch_data
 
-from croupier._drop_in import DropIn, forward_to
 from croupier._index.adapter import register, source_of
 from croupier._index.distributed import DistributedSource, ignored_sampler
-from croupier._inputs import Indexable, integer, positive, to_python_scalar
+from croupier._inputs.numbers import Indexable, integer, positive, to_python_scalar
+from croupier._torch.drop_in import DropIn, forward_to
 from croupier.sampler._sharded import ShardedSampler
 
 __all__ = ["DistributedSampler", "ShardedSampler"]

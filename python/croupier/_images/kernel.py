@@ -19,7 +19,7 @@ from croupier._images import builds
 from croupier._images.geometry import NoKernelError, image_step
 from croupier._images.pixels import Holder, Kind, Pixels, is_pillow, kind_of, pixels_of
 from croupier._images.transforms import Description
-from croupier._memory import on_heap
+from croupier._torch.memory import on_heap
 
 # What kernels draw from. It is a worker's generator while the main process does that one's work.
 GENERATOR: ContextVar[torch.Generator] = ContextVar("generator", default=torch.default_generator)

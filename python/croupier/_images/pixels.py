@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from croupier._arrays import is_raw_cpu_tensor
-from croupier._inputs import NUMPY_ARRAYS
+from croupier._inputs.numbers import NUMPY_ARRAYS
+from croupier._inspect.arrays import is_raw_cpu_tensor
 
 CHANNELS_OF_MODE = {"L": 1, "RGB": 3}
 

@@ -5,7 +5,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from croupier import _core
-from croupier._inputs import IndexArray, as_index_array, is_index_vector
+from croupier._inputs.numbers import IndexArray, as_index_array, is_index_vector
 
 # `num_samples=int(1e100)` is a common way to say "for ever". No run gets to the end of this many.
 ENDLESS = 2**62

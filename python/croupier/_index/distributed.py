@@ -16,7 +16,7 @@ from croupier._index.rounds import next_round
 from croupier._index.seeding import hash_key
 from croupier._index.source import IndexSource, Item, Shard, settings_text, source_mismatch
 from croupier._index.torch_draws import private_generator
-from croupier._inputs import to_python_scalar
+from croupier._inputs.numbers import to_python_scalar
 
 
 def ignored_sampler(dataset: object) -> str | None:

@@ -18,7 +18,7 @@ from croupier._index.seeding import hash_key
 from croupier._index.skipped_epoch import epoch_of_skipping_loader
 from croupier._index.source import IndexSource, Item
 from croupier._index.torch_draws import draw_key
-from croupier._inputs import integer, positive
+from croupier._inputs.numbers import integer, positive
 
 
 class NativeSource(IndexSource):

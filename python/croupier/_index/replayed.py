@@ -16,7 +16,7 @@ from croupier._index.orders import UNBOUNDED, Order
 from croupier._index.rounds import CURRENT_ROUNDS, Rounds, give_epoch
 from croupier._index.seeding import Generators
 from croupier._index.source import IndexSource
-from croupier._inputs import to_python_scalar
+from croupier._inputs.numbers import to_python_scalar
 
 # Items that are drawn, or let go of, at a time when many are passed over.
 _STRETCH = 4096

@@ -11,7 +11,7 @@ from croupier._index.cursors import Cursor
 from croupier._index.orders import IndexOrder, Order, one_stream
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import IndexSource, Item, item_of, settings_text
-from croupier._inputs import as_index_array
+from croupier._inputs.numbers import as_index_array
 
 
 class SequenceSource(IndexSource):

@@ -11,7 +11,7 @@ import numpy as np
 from croupier._index.cursors import Cursor
 from croupier._index.orders import Order
 from croupier._index.seeding import hash_key
-from croupier._inputs import as_index_array, to_python_scalar
+from croupier._inputs.numbers import as_index_array, to_python_scalar
 
 
 class Item(Enum):

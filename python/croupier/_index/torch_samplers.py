@@ -17,7 +17,7 @@ from croupier._index.orders import IndexOrder, Order, one_stream
 from croupier._index.seeding import hash_key
 from croupier._index.source import Item, item_of, settings_text, source_mismatch
 from croupier._index.torch_draws import draw_seed, draws_on_cpu, private_generator
-from croupier._inputs import as_index_array, to_python_scalar
+from croupier._inputs.numbers import as_index_array, to_python_scalar
 
 # With replacement, torch takes this many draws from its generator at a time.
 _DRAWS_AT_ONCE = 32

@@ -8,9 +8,9 @@ import torch
 import torch.utils.data as torch_data
 from tqdm.auto import tqdm
 
-from croupier._containers import mapping_like, sequence_like
 from croupier._core import require_room
 from croupier._index.seeding import Generators
+from croupier._inspect.samples import mapping_like, sequence_like
 from croupier._materialize.draws import (
     REREADS_OF_RARE_DRAWS,
     GeneratorWatch,

@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import torch
 
-from croupier._fetch.collator import Collator
-from croupier._fetch.per_sample import PerSampleFetcher
 from croupier._index.held_generators import held_generators
 from croupier._index.seeding import as_seedable, mark_of_global_generators
+from croupier._inspect.datasets import datasets_within
 from croupier._materialize.fields import Part, Path, StrictCollate
+from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier.collate._context import CURRENT
 from croupier.collate._walk import Field
-from croupier.dataset._nesting import datasets_within
 
 # So many more reads of a rare draw miss a coin flip once in a million times.
 REREADS_OF_RARE_DRAWS = 20

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from croupier._arrays import TORCH_DTYPES, is_dense, stacks_channels_last
 from croupier._images.pixels import is_pillow
-from croupier._inputs import NUMPY_ARRAYS
+from croupier._inputs.numbers import NUMPY_ARRAYS
+from croupier._inspect.arrays import TORCH_DTYPES, is_dense, stacks_channels_last
 from croupier.collate._default import NUMBER_DTYPES, default_leaf
 from croupier.collate._walk import CONTAINER, Field, walk
 from croupier.dataset._packed import ImageArray, StringArray

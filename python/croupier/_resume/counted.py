@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from croupier._fetch.result import Result
 from croupier._resume.epochs import Epochs
 from croupier._resume.passes import EpochPass
+from croupier._run.result import Result
 from croupier._torch.dynamo import untraced
 
 

@@ -4,14 +4,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from croupier._fetch.result import Result
 from croupier._index.source import IndexSource
 from croupier._resume.checkpoint import Checkpoint
 from croupier._resume.passes import EpochPass, Fetching, Place
 from croupier._resume.ranks import RankPass, RankWatch, watch_of
 from croupier._resume.sampler_epoch import SamplerEpoch
 from croupier._resume.schedule import BlockSchedule, Schedule, StreamSchedule, rank_schedule
-from croupier._warnings import warn_caller
+from croupier._run.result import Result
+from croupier._torch.warnings import warn_caller
 
 # From this many peeks in a row, each uses its epoch.
 PEEKS_THAT_MOVE_ON = 3

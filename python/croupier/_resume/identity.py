@@ -7,7 +7,7 @@ import numpy as np
 import torch.utils.data as torch_data
 
 from croupier._index.source import IndexSource
-from croupier._inputs import as_index_array, to_python_scalar
+from croupier._inputs.numbers import as_index_array, to_python_scalar
 from croupier._resume.checkpoint import Checkpoint
 from croupier.dataset._subset import keys_of
 

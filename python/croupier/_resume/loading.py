@@ -6,10 +6,10 @@ from croupier._index.rounds import give_epoch, has_set_epoch
 from croupier._index.side_effects import SideEffects
 from croupier._index.source import IndexSource
 from croupier._index.user_state import is_stateful
+from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
 from croupier._resume.checkpoint import Checkpoint
 from croupier._resume.held_states import Holders, live_sampler
 from croupier._resume.identity import Identity
-from croupier.dataset._nesting import datasets_within, give_epoch_to_datasets
 
 
 def restore_objects(

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import torch
 
-from croupier._execute.executor import Work
-from croupier._fetch.result import Result
 from croupier._resume.checkpoint import Checkpoint
 from croupier._resume.dealing import Dealing
 from croupier._resume.ranks import RankPass
 from croupier._resume.schedule import Schedule
+from croupier._run.executor import Work
+from croupier._run.result import Result
 
 
 class Place(NamedTuple):

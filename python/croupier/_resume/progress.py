@@ -5,7 +5,8 @@ from typing import Any
 
 from croupier._index.rounds import has_set_epoch
 from croupier._index.source import IndexSource
-from croupier._inputs import integer
+from croupier._inputs.numbers import integer
+from croupier._inspect.datasets import datasets_within
 from croupier._resume.checkpoint import EDITION, Checkpoint, HeldStates
 from croupier._resume.epochs import PEEKS_THAT_MOVE_ON, Epochs
 from croupier._resume.held_states import Holders, live_sampler
@@ -13,7 +14,6 @@ from croupier._resume.identity import Identity
 from croupier._resume.loading import restore_objects
 from croupier._resume.passes import EpochPass, Fetching, Place
 from croupier._resume.resumable_pass import ResumablePass
-from croupier.dataset._nesting import datasets_within
 
 
 class Progress(Epochs):

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from croupier._execute.executor import Work
-from croupier._fetch.result import Result
 from croupier._index.group import is_group_live
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import give_epoch, has_set_epoch
@@ -20,6 +18,8 @@ from croupier._resume.held_states import Holders, replay, start_order
 from croupier._resume.identity import Identity
 from croupier._resume.passes import EpochPass, Fetching, Place
 from croupier._resume.schedule import RankSchedule, rank_schedule
+from croupier._run.executor import Work
+from croupier._run.result import Result
 
 
 class ResumablePass(EpochPass):

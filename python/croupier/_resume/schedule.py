@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import chain, count, cycle, islice, repeat
 from typing import Any
 
-from croupier._fetch.tasks import Task
 from croupier._index.orders import UNBOUNDED, Order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import CURRENT_ROUNDS, Rounds
 from croupier._index.seeding import hash_key
 from croupier._index.source import IndexSource, Item
 from croupier._resume.dealing import Dealing
+from croupier._run.fetch.tasks import Task
 
 
 class StreamSchedule:

@@ -7,23 +7,23 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from croupier._execute.executor import StreamWork, Work
-from croupier._fetch.hugging_face_streams import hugging_face_streams
-from croupier._fetch.result import Result
-from croupier._fetch.resumable_stream import StreamStart
-from croupier._fetch.stream_copy import StreamCopy
-from croupier._fetch.stream_place import StreamPlace
 from croupier._index.adapter import ReplayedSource
 from croupier._index.group import is_group_live
 from croupier._index.seeding import hash_key
 from croupier._index.source import IndexSource
 from croupier._index.torch_draws import seeded_generator
+from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
 from croupier._resume.checkpoint import Checkpoint, HeldStates, StreamState
 from croupier._resume.identity import Identity
 from croupier._resume.passes import EpochPass, Fetching, Place
 from croupier._resume.progress import Progress
 from croupier._resume.schedule import StreamSchedule
-from croupier.dataset._nesting import datasets_within, give_epoch_to_datasets
+from croupier._run.executor import StreamWork, Work
+from croupier._run.result import Result
+from croupier._run.streams.copy import StreamCopy
+from croupier._run.streams.hugging_face import hugging_face_streams
+from croupier._run.streams.place import StreamPlace
+from croupier._run.streams.resumable import StreamStart
 
 
 class StreamPass(EpochPass):

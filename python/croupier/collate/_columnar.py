@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from croupier._containers import mapping_like, sequence_like
+from croupier._inspect.samples import mapping_like, sequence_like
 
 
 class Form(Enum):

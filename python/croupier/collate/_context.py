@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from croupier._memory import Allocator, for_leaving_a_worker, on_heap
+from croupier._torch.memory import Allocator, for_leaving_a_worker, on_heap
 
 
 @dataclass(slots=True)

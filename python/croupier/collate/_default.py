@@ -8,15 +8,15 @@ import torch
 import torch.utils.data as torch_data
 
 from croupier import _core
-from croupier._arrays import TORCH_DTYPES, is_raw_cpu_tensor, stacks_channels_last
-from croupier._inputs import NUMPY_ARRAYS
-from croupier._memory import HUGE_BYTES, on_heap
+from croupier._inputs.numbers import NUMPY_ARRAYS
+from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor, stacks_channels_last
 from croupier._torch.collate_rules import (
     BUILTIN_RULES,
     apply_collate_rule,
     collate_rule,
     has_builtin_collate_rule,
 )
+from croupier._torch.memory import HUGE_BYTES, on_heap
 from croupier._torch.private import MISSING, Need
 from croupier._torch.tensors import default_device_type, intercepts_operations
 from croupier.collate._columnar import Packed

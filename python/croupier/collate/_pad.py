@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from croupier._containers import is_namedtuple
-from croupier._inputs import integer, positive, to_python_scalar
+from croupier._inputs.numbers import integer, positive, to_python_scalar
+from croupier._inspect.samples import is_namedtuple
 from croupier._torch.collate_rules import collate_rule
 from croupier.collate._columnar import Packed
 from croupier.collate._default import default_leaf

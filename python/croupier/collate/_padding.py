@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from croupier import _core
-from croupier._arrays import TORCH_DTYPES, is_raw_cpu_tensor
+from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
 from croupier.collate._columnar import Packed
 from croupier.collate._context import current_allocator
 from croupier.collate._default import NUMBER_DTYPES

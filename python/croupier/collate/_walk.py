@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, NoReturn
 
-from croupier._containers import collated_sequence, is_namedtuple, mapping_like
 from croupier._core import dict_columns, sequence_columns
+from croupier._inspect.samples import collated_sequence, is_namedtuple, mapping_like
 from croupier.collate._columnar import Packed, Records
 from croupier.collate._context import describe_sample
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch.utils.data
 from torch.utils.data import default_convert
 
-from croupier._drop_in import forward_to
+from croupier._torch.drop_in import forward_to
 from croupier._torch.workers import get_worker_info
 from croupier.collate import default_collate
 from croupier.dataloader._loader import DataLoader

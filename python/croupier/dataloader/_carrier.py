@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch.utils.data import get_worker_info
 
-from croupier._execute.moving import move
-from croupier._fetch.collator import Collator
-from croupier._fetch.result import Result
+from croupier._run.device.moving import move
+from croupier._run.fetch.collator import Collator
+from croupier._run.result import Result
 from croupier.collate._context import CURRENT
 
 WorkerMethod = Literal["multiprocessing", "thread"]

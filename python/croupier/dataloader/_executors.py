@@ -5,30 +5,30 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from croupier import _memory
 from croupier._core import require_room
-from croupier._execute.cuda import pin_for_copy
-from croupier._execute.executor import Executor
-from croupier._execute.inline import InlineExecutor, TorchInlineExecutor
-from croupier._execute.processes import ProcessExecutor
-from croupier._execute.streams import InlineStreamExecutor, WorkerStream
-from croupier._execute.threads import ThreadExecutor
-from croupier._execute.worker import WorkerDataset, start_worker, stateful_datasets, unchanged
-from croupier._fetch.collator import Collator
-from croupier._fetch.gradual import GradualFetcher
-from croupier._fetch.in_thread import ThreadFetcher
-from croupier._fetch.per_sample import PerSampleFetcher
-from croupier._fetch.stream import StreamBatching
-from croupier._fetch.tasks import TaskFetcher
-from croupier._fetch.timing import Timing
-from croupier._fetch.whole_batch import WholeBatchFetcher
+from croupier._run.device.cuda import pin_for_copy
+from croupier._run.executor import Executor
+from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.gradual import GradualFetcher
+from croupier._run.fetch.in_thread import ThreadFetcher
+from croupier._run.fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.tasks import TaskFetcher
+from croupier._run.fetch.whole_batch import WholeBatchFetcher
+from croupier._run.inline import InlineExecutor, TorchInlineExecutor
+from croupier._run.processes import ProcessExecutor
+from croupier._run.streams.executors import InlineStreamExecutor, WorkerStream
+from croupier._run.streams.fetcher import StreamBatching
+from croupier._run.threads import ThreadExecutor
+from croupier._run.timing import Timing
+from croupier._run.worker import WorkerDataset, start_worker, stateful_datasets, unchanged
+from croupier._torch import memory
 from croupier._torch.loader import AS_STREAM_OF_RESULTS, HookedLoader, LoaderView
-from croupier.dataloader._plan import EpochPlan, only_seeds
+from croupier.dataloader._plan import PassPlan, only_seeds
 
 Pin = Callable[[Any], Any] | None
 
 
-def inline_executor(loader: HookedLoader[Any], plan: EpochPlan, collate: Collator) -> Executor:
+def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator) -> Executor:
     collate.allocate = _allocator_here(loader, plan)
     if plan.is_pipe:
         return TorchInlineExecutor(LoaderView(loader, collate_fn=collate, pin_memory=False))
@@ -57,7 +57,7 @@ def inline_executor(loader: HookedLoader[Any], plan: EpochPlan, collate: Collato
 
 
 def thread_executor(
-    loader: HookedLoader[Any], plan: EpochPlan, collate: Collator, pin: Pin
+    loader: HookedLoader[Any], plan: PassPlan, collate: Collator, pin: Pin
 ) -> Executor:
     collate.allocate = _allocator_here(loader, plan)
     dataset, layout = loader.dataset, None if plan.compiled is None else plan.layout
@@ -83,7 +83,7 @@ def thread_executor(
 
 
 def process_executor(
-    loader: HookedLoader[Any], plan: EpochPlan, collate: Collator, pin: Pin
+    loader: HookedLoader[Any], plan: PassPlan, collate: Collator, pin: Pin
 ) -> Executor:
     loader.check_worker_number_rationality()
     options = (
@@ -92,11 +92,11 @@ def process_executor(
     )
     if pin := pin_for_copy if plan.is_for_cuda else pin:
         pin = partial(collate.timing.timed, "transfer", pin)
-    collate = replace(collate, allocate=_memory.for_leaving_a_worker, timing=Timing())
+    collate = replace(collate, allocate=memory.for_leaving_a_worker, timing=Timing())
     return ProcessExecutor(_view_for_workers(loader, plan, collate), pin, options)
 
 
-def _view_for_workers(loader: HookedLoader[Any], plan: EpochPlan, collate: Collator) -> LoaderView:
+def _view_for_workers(loader: HookedLoader[Any], plan: PassPlan, collate: Collator) -> LoaderView:
     if plan.is_pipe:
         return LoaderView(loader, collate_fn=collate)
     dataset, start = loader.dataset, partial(start_worker, loader.worker_init_fn)
@@ -112,9 +112,9 @@ def _view_for_workers(loader: HookedLoader[Any], plan: EpochPlan, collate: Colla
     )
 
 
-def _allocator_here(loader: HookedLoader[Any], plan: EpochPlan) -> _memory.Allocator | None:
-    is_pinned = (loader.pin_memory or plan.is_for_cuda) and _memory.can_pin()
-    return _memory.pinned if is_pinned else None
+def _allocator_here(loader: HookedLoader[Any], plan: PassPlan) -> memory.Allocator | None:
+    is_pinned = (loader.pin_memory or plan.is_for_cuda) and memory.can_pin()
+    return memory.pinned if is_pinned else None
 
 
 def _prefetch_depth(loader: HookedLoader[Any]) -> int:

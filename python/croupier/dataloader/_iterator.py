@@ -5,8 +5,8 @@ from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any, Self
 
-from croupier._execute.executor import WorkerSlot
-from croupier._fetch.result import Result
+from croupier._run.executor import WorkerSlot
+from croupier._run.result import Result
 from croupier._torch.dynamo import untraced
 from croupier._torch.loader import INLINE_RANGE, PROFILER, TorchIterator
 from croupier.dataloader._pipeline import Pipeline

@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Any, Never, TypeVar, cast
 import torch
 import torch.utils.data as torch_data
 
-from croupier._compile.workers_copy import copy_for_workers
-from croupier._drop_in import DropIn
-from croupier._execute.device import checked_device
 from croupier._images.per_batch import refuse_one_draw_for_a_batch
 from croupier._index.adapter import source_of
 from croupier._index.rounds import give_epoch
 from croupier._index.source import IndexSource
-from croupier._inputs import Indexable, integer, to_python_scalar
+from croupier._inputs.numbers import Indexable, integer, to_python_scalar
+from croupier._inspect.datasets import give_epoch_to_datasets
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import Epochs
+from croupier._run.device.delivery import checked_device
+from croupier._run.workers_copy import copy_for_workers
+from croupier._torch.drop_in import DropIn
 from croupier._torch.dynamo import untraced
 from croupier._torch.loader import HookedLoader, TorchIterator, index_sampler_of, iterator_override
-from croupier._warnings import warn_caller
+from croupier._torch.warnings import warn_caller
 from croupier.collate import SkipNone, default_collate
 from croupier.dataloader._carrier import (
     CollateWithOptions,
@@ -34,7 +35,7 @@ from croupier.dataloader._iterator import (
     SubclassIterator,
 )
 from croupier.dataloader._pipeline import Pipeline
-from croupier.dataloader._plan import EpochPlan, require_usable_workers
+from croupier.dataloader._plan import PassPlan, require_usable_workers
 from croupier.dataloader._stats import Measurement, PassStats
 from croupier.dataloader._subclasses import (
     OPTION_NAMES,
@@ -43,7 +44,6 @@ from croupier.dataloader._subclasses import (
     notes_options,
     take_as_option,
 )
-from croupier.dataset._nesting import give_epoch_to_datasets
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -322,8 +322,8 @@ class DataLoader(HookedLoader[T_co], DropIn):
     def _croupier_source(self) -> IndexSource:
         return source_of(index_sampler_of(self))
 
-    def _croupier_plan(self, workers_copy: Any = None) -> EpochPlan:
-        return EpochPlan(
+    def _croupier_plan(self, workers_copy: Any = None) -> PassPlan:
+        return PassPlan(
             self,
             unwrapped(self.collate_fn),
             self._croupier_options(),

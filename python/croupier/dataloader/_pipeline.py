@@ -7,24 +7,24 @@ from typing import Any
 
 import torch
 
-from croupier._execute.device import deliver_on, ready_device
-from croupier._execute.equal_steps import EqualSteps
-from croupier._execute.executor import Executor, Work, WorkerSlot
-from croupier._execute.inline import GivenBatches, InlineExecutor
-from croupier._execute.sampler_errors import SamplerErrors
-from croupier._execute.streams import InlineStreamExecutor, StreamWatch
-from croupier._fetch.collator import Collator
-from croupier._fetch.per_sample import PerSampleFetcher
-from croupier._fetch.result import Result, timed_stage
-from croupier._fetch.tasks import may_draw
-from croupier._fetch.timing import Timing
 from croupier._index.adapter import ReplayedSource
 from croupier._resume.counted import CountedResults
 from croupier._resume.epochs import Epochs
 from croupier._resume.passes import EpochPass, Fetching
+from croupier._run.device.delivery import deliver_on, ready_device
+from croupier._run.equal_steps import EqualSteps
+from croupier._run.executor import Executor, Work, WorkerSlot
+from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.tasks import may_draw
+from croupier._run.inline import GivenBatches, InlineExecutor
+from croupier._run.result import Result, timed_stage
+from croupier._run.sampler_errors import SamplerErrors
+from croupier._run.streams.executors import InlineStreamExecutor, StreamWatch
+from croupier._run.timing import Timing
 from croupier._torch.loader import HookedLoader, claimed_len_of, pinning_function
 from croupier.dataloader._executors import inline_executor, process_executor, thread_executor
-from croupier.dataloader._plan import EpochPlan
+from croupier.dataloader._plan import PassPlan
 from croupier.dataloader._stats import Measurement
 
 
@@ -34,7 +34,7 @@ class Pipeline:
     def __init__(
         self,
         loader: HookedLoader[Any],
-        plan: EpochPlan,
+        plan: PassPlan,
         epochs: Epochs,
         measurement: Measurement,
         batches: Iterator[Any] | None = None,
@@ -141,7 +141,7 @@ def _add_timing(timing: Timing, result: Any) -> Any:
     return result
 
 
-def _batches_from_the_start(plan: EpochPlan) -> Iterator[Any]:
+def _batches_from_the_start(plan: PassPlan) -> Iterator[Any]:
     """Iterating a sampler of the user's once more could disturb it, so then there are none."""
     if not any(isinstance(each, ReplayedSource) for each in plan.source.within()):
         collate = Collator(plan.collate_fn, None, plan.batch_options)

@@ -6,19 +6,20 @@ from typing import Any
 import torch
 import torch.utils.data as torch_data
 
-from croupier._compile.builder import BatchLayout, CompiledDataset, batch_layout
-from croupier._compile.containers import Planning
-from croupier._compile.errors import NotGatherableError, Remedy
-from croupier._compile.workers_copy import why_not_copied
-from croupier._fetch.hugging_face_streams import why_state_is_partial
-from croupier._fetch.tasks import is_builtin_collate, may_draw
+from croupier._graph.errors import NotGatherableError, Remedy
+from croupier._graph.front.containers import Planning
+from croupier._graph.lower.builder import BatchLayout, CompiledDataset, batch_layout
 from croupier._index.adapter import source_of
 from croupier._index.group import is_group_live
 from croupier._index.held_generators import held_generators
 from croupier._index.source import Item
 from croupier._index.user_state import is_stateful
+from croupier._inspect.datasets import datasets_within
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import distributed_within
+from croupier._run.fetch.tasks import is_builtin_collate, may_draw
+from croupier._run.streams.hugging_face import why_state_is_partial
+from croupier._run.workers_copy import why_not_copied
 from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
 from croupier._torch.loader import (
     HookedLoader,
@@ -30,7 +31,6 @@ from croupier.collate import default_collate
 from croupier.collate._pad import takes_columns
 from croupier.dataloader._carrier import Options
 from croupier.dataloader._stats import FetchSetup, Measurement
-from croupier.dataset._nesting import datasets_within
 
 # Below this size, a copy to the GPU is quicker than switching streams.
 _SMALL_BATCH_BYTES = 2**17
@@ -64,7 +64,7 @@ def require_usable_workers(loader: HookedLoader[Any], method: object) -> None:
             raise ValueError("worker_method='thread' takes no multiprocessing_context")
 
 
-class EpochPlan:
+class PassPlan:
     """It reads no sample, draws no random number, and keeps no reference to the loader."""
 
     def __init__(

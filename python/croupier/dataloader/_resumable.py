@@ -11,7 +11,7 @@ from croupier._index.group import is_group_live
 from croupier._index.held_generators import generators_of_samplers
 from croupier._index.seeding import claim_global_generators, hash_key, key_from
 from croupier._index.source import IndexSource
-from croupier._inputs import Indexable, integer, positive
+from croupier._inputs.numbers import Indexable, integer, positive
 from croupier._resume.checkpoint import from_state, to_state
 from croupier._resume.progress import Progress
 from croupier._resume.stream_progress import StreamProgress

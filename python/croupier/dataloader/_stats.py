@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from croupier._core import Stopwatch
-from croupier._fetch.timing import Timing
+from croupier._run.timing import Timing
 
 
 @dataclass(frozen=True)

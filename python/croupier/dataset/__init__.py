@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch.utils.data
 from torch.utils.data import ChainDataset, Dataset, IterableDataset, StackDataset, TensorDataset
 
-from croupier._drop_in import forward_to
+from croupier._torch.drop_in import forward_to
 from croupier.dataset._array import ArrayDataset
 from croupier.dataset._concat import ConcatDataset
 from croupier.dataset._split import random_split

@@ -3,7 +3,7 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._containers import map_leaves
+from croupier._inspect.samples import map_leaves
 from croupier.dataset._as_column import as_column
 from croupier.dataset._memmaps import MapsByPath
 

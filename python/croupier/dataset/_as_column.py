@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import torch.utils.data as torch_data
 
-from croupier._arrays import TORCH_DTYPES
-from croupier._columns import column_to_numpy, columns_of_table, refuse_nulls
-from croupier._inputs import NUMPY_ARRAYS
+from croupier._inputs.columns import column_to_numpy, columns_of_table, refuse_nulls
+from croupier._inputs.numbers import NUMPY_ARRAYS
+from croupier._inspect.arrays import TORCH_DTYPES
 from croupier.dataset._memmaps import memmap_behind
 from croupier.dataset._packed import ImageArray, RaggedArray, StringArray
 

@@ -7,8 +7,8 @@ import torch.utils.data as torch_data
 from numpy.typing import ArrayLike
 
 from croupier._core import locate, locate_one
-from croupier._drop_in import DropIn
-from croupier._inputs import Indexable, IndexArray, as_index_array, as_numpy, refuse_mask
+from croupier._inputs.numbers import Indexable, IndexArray, as_index_array, as_numpy, refuse_mask
+from croupier._torch.drop_in import DropIn
 
 T_co = TypeVar("T_co", covariant=True)
 

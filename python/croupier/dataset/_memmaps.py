@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from croupier._containers import map_leaves
+from croupier._inspect.samples import map_leaves
 
 Mode = Literal["r", "r+", "c"]
 

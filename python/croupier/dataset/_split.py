@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from croupier._core import stratified_order
 from croupier._index.torch_draws import draw_key
-from croupier._inputs import Indexable, as_numpy, integer, to_python_scalar
-from croupier._labels import classes_of, one_for_each_sample
+from croupier._inputs.labels import classes_of, one_for_each_sample
+from croupier._inputs.numbers import Indexable, as_numpy, integer, to_python_scalar
 from croupier.dataset._subset import Subset, compact_subset
 from croupier.sampler._uniform import shuffled_range
 

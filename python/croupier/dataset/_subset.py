@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch.utils.data as torch_data
 
-from croupier._drop_in import DropIn
-from croupier._inputs import Indexable, IndexArray, Keys, refuse_mask
+from croupier._inputs.numbers import Indexable, IndexArray, Keys, refuse_mask
+from croupier._torch.drop_in import DropIn
 from croupier.dataset._concat import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)

@@ -3,10 +3,10 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._containers import mapping_like, sequence_like
 from croupier._images.datasets import read_fused
 from croupier._images.fused import fuse
-from croupier._inputs import Indexable
+from croupier._inputs.numbers import Indexable
+from croupier._inspect.samples import mapping_like, sequence_like
 
 
 class TransformedDataset(torch_data.Dataset[Any]):

@@ -7,8 +7,8 @@ import torch.utils.data as torch_data
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from croupier._columns import column_to_numpy
-from croupier._inputs import as_numpy, integer
+from croupier._inputs.columns import column_to_numpy
+from croupier._inputs.numbers import as_numpy, integer
 from croupier.dataset._as_column import as_array
 from croupier.dataset._memmaps import MapsByPath
 

@@ -14,13 +14,13 @@ from accelerate import data_loader
 from accelerate.utils import broadcast_object_list, send_to_device
 
 from croupier._index.source import Shard
+from croupier._inspect.datasets import give_epoch_to_datasets
 from croupier._resume.dealing import Dealing
 from croupier._resume.passes import EpochPass, Fetching
 from croupier._resume.progress import Progress
 from croupier._resume.schedule import BlockSchedule
 from croupier._torch.private import lacks, version_error
 from croupier.dataloader import DataLoader
-from croupier.dataset._nesting import give_epoch_to_datasets
 
 _FEATURE = "prepare, for a ResumableDataLoader or a sampler that shards,"
 if not hasattr(data_loader, "DataLoaderShard"):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch.utils.data
 from torch.utils.data import Sampler
 
-from croupier._drop_in import forward_to
+from croupier._torch.drop_in import forward_to
 from croupier.sampler._batch import BatchSampler
 from croupier.sampler._classes import ClassBalancedSampler, ClassBatchSampler
 from croupier.sampler._lazy import LazyRandomSampler

@@ -3,10 +3,10 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._drop_in import DropIn
 from croupier._index.adapter import register
 from croupier._index.batched import BatchSource
-from croupier._inputs import to_python_scalar
+from croupier._inputs.numbers import to_python_scalar
+from croupier._torch.drop_in import DropIn
 
 
 class BatchSampler(torch_data.BatchSampler, DropIn):

@@ -13,8 +13,8 @@ from croupier._core import Batches, Stream, balanced_stream, class_batch_stream,
 from croupier._index.cursors import ENDLESS
 from croupier._index.native import DrawingSampler, StreamBatchSampler
 from croupier._index.source import one_each_mismatch, settings_text
-from croupier._inputs import positive, to_python_scalar
-from croupier._labels import Classes, classes_of, one_for_each_sample
+from croupier._inputs.labels import Classes, classes_of, one_for_each_sample
+from croupier._inputs.numbers import positive, to_python_scalar
 
 Labels = Sequence[Any] | torch.Tensor | ArrayLike
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from croupier._inputs import IndexArray
+from croupier._inputs.numbers import IndexArray
 
 # A loader draws only a few batches ahead, so older draws have been trained on.
 _FEWEST_DRAWS_KEPT = 2**14

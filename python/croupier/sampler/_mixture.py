@@ -11,7 +11,7 @@ from croupier._core import Stream, check_weights, mixture_stream
 from croupier._index.cursors import ENDLESS
 from croupier._index.native import DrawingSampler
 from croupier._index.source import settings_text
-from croupier._labels import counts_for_each
+from croupier._inputs.labels import counts_for_each
 from croupier.sampler._weighted import readable_weights, weight_values
 
 

@@ -19,7 +19,7 @@ from croupier._index.native import FollowsEpochs, NativeSource
 from croupier._index.orders import Order
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.source import one_each_mismatch, settings_text
-from croupier._inputs import IndexArray, as_numpy, positive, refuse_mask, to_python_scalar
+from croupier._inputs.numbers import IndexArray, as_numpy, positive, refuse_mask, to_python_scalar
 from croupier.sampler._draw_log import DrawLog
 from croupier.sampler._reals import as_double_vector, as_doubles
 

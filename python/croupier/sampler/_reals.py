@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from croupier._columns import column_to_numpy
-from croupier._inputs import refuse_too_many
+from croupier._inputs.columns import column_to_numpy
+from croupier._inputs.numbers import refuse_too_many
 
 
 def as_double_vector(values: Any, name: str) -> torch.Tensor:

@@ -11,7 +11,7 @@ from croupier._index.distributed import ShardedSource
 from croupier._index.group import is_group_live
 from croupier._index.seeding import claim_global_generators
 from croupier._index.sharded_runs import ShardedRuns
-from croupier._inputs import integer, positive
+from croupier._inputs.numbers import integer, positive
 
 T_co = TypeVar("T_co", covariant=True)
 

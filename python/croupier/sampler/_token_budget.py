@@ -9,8 +9,8 @@ from croupier._core import Batches, Stream, token_batch_stream
 from croupier._index.cursors import ENDLESS
 from croupier._index.native import StreamBatchSampler
 from croupier._index.source import one_each_mismatch, settings_text
-from croupier._inputs import IndexArray, positive
-from croupier._labels import counts_for_each
+from croupier._inputs.labels import counts_for_each
+from croupier._inputs.numbers import IndexArray, positive
 
 
 class TokenBudgetBatchSampler(StreamBatchSampler):

@@ -7,12 +7,12 @@ import torch
 import torch.utils.data as torch_data
 
 from croupier._core import permutation
-from croupier._drop_in import DropIn
 from croupier._index.adapter import register
 from croupier._index.cursors import ENDLESS
 from croupier._index.torch_draws import draws_on_cpu
 from croupier._index.torch_samplers import RandomSource, SequentialSource, SubsetRandomSource
-from croupier._inputs import Keys, integer, refuse_mask, to_python_scalar
+from croupier._inputs.numbers import Keys, integer, refuse_mask, to_python_scalar
+from croupier._torch.drop_in import DropIn
 from croupier._torch.tensors import default_device_type
 
 # Below this, borrowing the state of the generator takes longer than torch's whole shuffle saves.

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from croupier._core import Batches, Stream
 from croupier._index.native import StreamBatchSampler
 from croupier._index.source import settings_text
-from croupier._inputs import IndexArray, integer
-from croupier._labels import counts_for_each
+from croupier._inputs.labels import counts_for_each
+from croupier._inputs.numbers import IndexArray, integer
 
 
 class VariableBatchSampler(StreamBatchSampler):

@@ -10,14 +10,14 @@ import torch.utils.data as torch_data
 from numpy.typing import ArrayLike, NDArray
 
 from croupier._core import Stream, check_weights
-from croupier._drop_in import DropIn
 from croupier._index.adapter import ReplayedSource, register
 from croupier._index.cursors import ENDLESS, Cursor, NativeCursor
 from croupier._index.native import FollowsEpochs, NativeSource
 from croupier._index.orders import IndexOrder, Order, one_stream
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.source import Item, one_each_mismatch, settings_text
-from croupier._inputs import as_numpy, positive, to_python_scalar
+from croupier._inputs.numbers import as_numpy, positive, to_python_scalar
+from croupier._torch.drop_in import DropIn
 from croupier.sampler._reals import as_double_vector
 
 

@@ -1,1 +1,0 @@
-"""Reducing a dataset to one gather, or finding what prevents that."""

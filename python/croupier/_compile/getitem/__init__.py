@@ -1,1 +1,0 @@
-"""Compiling a hand-written `__getitem__`. docs/architecture.md explains the proof."""

@@ -1,0 +1,1 @@
+"""All that lies between an index and a batch, as one graph. See docs/architecture.md."""

@@ -1,0 +1,1 @@
+"""Reading containers and Python source. These only build nodes."""

@@ -1,0 +1,125 @@
+"""Putting a dataset into a gather plan, by its proof."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.advice import advice_for
+from croupier._graph.front.proof import Proof, proof_for
+from croupier._graph.lower.builder import Context, Node, PlanBuilder
+from croupier._graph.lower.structure import Computed, Fields, Structure
+from croupier._graph.nodes import Program, run
+from croupier._graph.probes import Guard
+from croupier._graph.trace import MOST_INDICES, Input
+
+# Up to this size, the gather finds an entry of a dict by its place, without a call.
+_SMALL_DICT = 32
+
+
+def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context) -> Node:
+    proof, answers = proof_for(dataset, context)
+    if proof.failure is not None:
+        reason, remedy = proof.failure
+        raise NotGatherableError(reason.replace("{dataset}", path), advice_for(dataset, remedy))
+    limit = proof.index_limit
+    if limit is not None and limit < MOST_INDICES and limit < _length(dataset):
+        raise NotGatherableError(
+            f"{path} is of type {type(dataset).__name__}, which does something else from index "
+            f"{limit} on",
+            advice_for(dataset),
+        )
+    inputs = _columns_in(proof.columns) if proof.columns is not None else list(proof.inputs)
+    number, columns = builder.add_columns(
+        [_column(builder, each, answers, path) for each in inputs]
+    )
+    builder.sample_types |= proof.sample_types
+    builder.is_memory_mapped |= proof.is_memory_mapped
+    builder.is_slow_to_read |= proof.is_slow_to_read
+    builder.need_for_workers = builder.need_for_workers or proof.need_for_workers
+    builder.holders += answers
+    structure: Structure
+    if proof.columns is not None:
+        structure = _structure(builder, proof.columns, iter(columns))
+    else:
+        structure = Computed(_program(proof, answers), columns, proof.description, proof.draws)
+        builder.operands += [answers[each] for each in proof.operands]
+    node = Node(number, structure, 0, proof.needs_index_type)
+    node = node if limit is None else builder.without_negatives(node, limit)
+    _watch(builder, node.number, proof, answers, inputs)
+    return node
+
+
+def _length(dataset: Any) -> int:
+    try:
+        return len(dataset)
+    except Exception:  # A dataset need not know its length.
+        return 0
+
+
+def _columns_in(sample: Any) -> list[Input]:
+    if type(sample) not in (tuple, list, dict):
+        return [sample.column]
+    return [
+        each
+        for part in (sample.values() if type(sample) is dict else sample)
+        for each in _columns_in(part)
+    ]
+
+
+def _structure(builder: PlanBuilder, sample: Any, columns: Any) -> Structure:
+    if type(sample) not in (tuple, list, dict):
+        return next(columns)  # type: ignore[no-any-return]
+    builder.sample_types.add(type(sample))
+    keys = tuple(sample) if isinstance(sample, Mapping) else None
+    parts = [_structure(builder, part, columns) for part in (sample.values() if keys else sample)]
+    return Fields(tuple(parts), keys, None, {})
+
+
+def _column(builder: PlanBuilder, given: Input, answers: list[Any], path: str) -> tuple[Any, Any]:
+    source = None if given.source is None else answers[given.source]
+    if given.layout is None:
+        return source, None
+    array = given.layout.all_samples(source)
+    column = builder.column(array, given.name.replace("{dataset}", path))
+    if column.is_channels_last and not given.keeps_memory_format:
+        column = column._replace(is_channels_last=False)
+    if given.gives_tensors is not None and given.gives_tensors == column.is_numpy:
+        column = column._replace(is_numpy=not given.gives_tensors)
+    return array, column
+
+
+def _program(proof: Proof, answers: list[Any]) -> Program:
+    registers = proof.registers.copy()
+    for answer, register in proof.operands.items():
+        registers[register] = answers[answer]
+    run(proof.setup, registers)
+    key = proof.key, *(id(answers[each]) for each in proof.operands)
+    return Program(key, proof.steps, registers, list(proof.inputs.values()), proof.output)
+
+
+def _watch(
+    builder: PlanBuilder, node: int, proof: Proof, answers: list[Any], inputs: list[Input]
+) -> None:
+    tree = builder.tree
+    for probe, answer in zip(proof.probes, answers[1:], strict=True):
+        if probe.guard is Guard.SAME_OBJECT or probe.guard is Guard.EQUAL:
+            given = probe.given(answers)
+            if probe.function is dict.get and _is_early_entry(*given):
+                tree.watch_entry(node, given[0], given[1])
+            else:
+                tree.watch_call(
+                    node, probe.function, tuple(given), answer, probe.guard is Guard.EQUAL
+                )
+    # The gather checks only the views that it is given.
+    viewed = {each.source for each in inputs if each.layout and not each.layout.is_all_rows}
+    for array in viewed | proof.watched_arrays:
+        tree.watch_array(node, answers[array])  # type: ignore[index]
+
+
+def _is_early_entry(namespace: Any, name: Any, _: Any) -> bool:
+    return (
+        type(namespace) is dict
+        and len(namespace) <= _SMALL_DICT
+        and type(name) is str
+        and name in namespace
+    )

@@ -1,0 +1,493 @@
+"""Running a function's syntax tree on symbols. Whatever is not listed here ends the proof."""
+
+import ast
+import builtins
+import inspect
+import operator
+import os
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from croupier._graph.errors import NotGatherableError, Remedy
+from croupier._graph.examples import ARRAY_TYPES
+from croupier._graph.front.calls import MAPPING_METHODS, Builtins
+from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
+from croupier._graph.front.source_code import Definition, definition_of
+from croupier._graph.ops import arithmetic, images, items
+from croupier._graph.ops.numbers import as_array
+from croupier._graph.ops.table import FUNCTIONS, operate
+from croupier._graph.probes import MISSING, Guard, is_constant
+from croupier._graph.symbols import (
+    PER_SAMPLE,
+    BoundFunction,
+    Method,
+    Picture,
+    Shared,
+    UnprovenError,
+    is_per_sample,
+)
+from croupier._graph.trace import Trace
+from croupier._images.datasets import origin_of
+from croupier._index.seeding import as_seedable
+
+_MOST_NODES = 20_000
+_DEEPEST_CALL = 12
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+_OPERATORS: dict[type, arithmetic.Operator] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+class _Jump(Enum):
+    RETURN = auto()
+    BREAK = auto()
+    CONTINUE = auto()
+
+
+@dataclass
+class _Frame:
+    function: Any
+    definition: Definition
+    variables: dict[str, Any]
+    is_comprehension: bool = False
+    line: int = 0
+    returned: Any = None
+
+    @property
+    def code(self) -> CodeType:
+        return value_of(self.function).__code__  # type: ignore[no-any-return]
+
+    def mangled(self, name: str) -> str:
+        prefix = (self.definition.class_name or "").lstrip("_")
+        is_private = prefix and name.startswith("__") and not name.endswith("__")
+        return f"_{prefix}{name}" if is_private else name
+
+
+class Interpreter:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self.objects = Objects(trace, self.call)
+        self._builtins = Builtins(trace, self.objects)
+        self._nodes = 0
+        self._files: list[str] = []
+
+    # Calls
+
+    def call(self, callee: Any, /, *arguments: Any, **options: Any) -> Any:
+        if type(callee) is BoundFunction:
+            if is_constant(callee.function) and callee.function in MAPPING_METHODS:
+                callee = Method(callee.receiver, MAPPING_METHODS[callee.function])
+            else:
+                return self.call(callee.function, callee.receiver, *arguments, **options)
+        if type(callee) is Method and type(callee.owner) is Picture:
+            return images.converted(self._trace, callee.owner, *arguments, **options)
+        if images.is_transform(callee):
+            return images.transformed(self._trace, callee, *arguments, **options)
+        if (function := images.function_for(callee)) is not None:
+            return function(self._trace, *arguments, **options)
+        if type(callee) is Method:
+            return self._builtins.call_method(callee, list(arguments), options)
+        if origin_of(value_of(callee)) == origin_of(os.path.join):
+            return items.joined_path(self._trace, *arguments, **options)
+        if is_constant(callee) and callee in FUNCTIONS:
+            return operate(self._trace, callee, list(arguments), options)
+        if is_constant(callee) and callee in self._builtins.functions:
+            return self._builtins.functions[callee](*arguments, **options)
+        if type(value := value_of(callee)) is FunctionType:
+            return self._run(callee, arguments, options)
+        is_instance = (
+            type(callee) is Shared and type(class_attribute(value, "__call__")) is FunctionType
+        )
+        if (
+            is_instance
+            and type(method := self.objects.special(callee, "__call__")) is BoundFunction
+        ):
+            return self.call(method, *arguments, **options)
+        reason = f"{getattr(value, '__name__', 'a call')} is not a known operation"
+        raise UnprovenError(reason, None if _draws(value) else Remedy.MATERIALIZE)
+
+    def _run(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        code = value_of(function).__code__
+        # A library's functions are rarely provable, and parsing their files would take a while.
+        is_library = code.co_filename.startswith(_INSTALLED) and code.co_filename not in self._files
+        is_protocol = code.co_name.startswith("__") and code.co_name != "__call__"
+        if (is_library and not is_protocol) or code.co_flags & _RUNS_LATER:
+            raise UnprovenError(f"{code.co_qualname} is not a known operation")
+        if (definition := definition_of(value_of(function))) is None:
+            raise UnprovenError(
+                f"the source of {code.co_qualname} is missing or has changed", Remedy.KEEP_SOURCE
+            )
+        if len(self._files) >= _DEEPEST_CALL:
+            raise UnprovenError("its calls are nested too deeply")
+        frame = _Frame(function, definition, {})
+        self._bind(frame, list(arguments), dict(options))
+        self._files.append(code.co_filename)
+        try:
+            return self._returned(frame)
+        except UnprovenError as error:
+            text = definition.lines[frame.line - 1].strip()
+            error.lines.append((code.co_filename, frame.line, text))
+            raise
+        finally:
+            self._files.pop()
+
+    def _returned(self, frame: _Frame) -> Any:
+        try:
+            if isinstance(body := frame.definition.node.body, ast.expr):
+                return self._value(frame, body)
+            self._block(frame, body)
+            return frame.returned
+        except (NotGatherableError, UnprovenError):
+            raise
+        except Exception as cause:
+            raise UnprovenError(f"it would raise {type(cause).__name__}") from cause
+
+    def _bind(self, frame: _Frame, arguments: list[Any], options: dict[str, Any]) -> None:
+        spec, variables = frame.definition.node.args, frame.variables
+        names = [each.arg for each in (*spec.posonlyargs, *spec.args)]
+        variables.update(zip(names, arguments, strict=False))
+        for each in (*spec.args, *spec.kwonlyargs):
+            if each.arg in options and each.arg not in variables:
+                variables[each.arg] = options.pop(each.arg)
+        rest = arguments[len(names) :]
+        if (rest and not spec.vararg) or (options and not spec.kwarg) or options.keys() & variables:
+            raise UnprovenError("a call has too many arguments")
+        if spec.vararg:
+            variables[spec.vararg.arg] = tuple(rest)
+        if spec.kwarg:
+            variables[spec.kwarg.arg] = options
+        places = [("__defaults__", name, at - len(names)) for at, name in enumerate(names)]
+        places += [("__kwdefaults__", each.arg, each.arg) for each in spec.kwonlyargs]  # type: ignore[misc]
+        for store, name, key in places:
+            if name not in variables:
+                defaults = self._trace.ask(Guard.NONE, getattr, frame.function, store)
+                variables[name] = default = self.objects.subscript(defaults, key)
+                if type(default) is Shared:
+                    self._trace.from_outside(default)
+
+    # Statements
+
+    def _block(self, frame: _Frame, statements: list[ast.stmt]) -> _Jump | None:
+        for statement in statements:
+            if jump := self._statement(frame, statement):
+                return jump
+        return None
+
+    def _statement(self, frame: _Frame, node: ast.stmt) -> _Jump | None:
+        self._enter(frame, node)
+        match node:
+            case ast.Return(value):
+                frame.returned = value and self._value(frame, value)
+                return _Jump.RETURN
+            case ast.Assign(targets, value):
+                result = self._consumed(frame, value, isinstance(targets[0], ast.Tuple))
+                for target in targets:
+                    self._assign(frame, target, result)
+            case ast.AnnAssign(target, _, value) if value is not None:
+                self._assign(frame, target, self._value(frame, value))
+            case ast.AugAssign(ast.Name() | ast.Subscript(ast.Name()) as target, op, value):
+                left, right = self._value(frame, target), self._value(frame, value)
+                self._assign(frame, target, self._augmented(op, left, right))
+            case ast.Expr(value):
+                self._value(frame, value)
+            case ast.If(test, body, orelse):
+                return self._block(frame, body if self._holds(frame, test) else orelse)
+            case ast.For(target, parts, body, orelse):
+                for part in self.objects.iterate(self._value(frame, parts)):
+                    self._assign(frame, target, part)
+                    if (jump := self._block(frame, body)) in (_Jump.RETURN, _Jump.BREAK):
+                        return jump if jump is _Jump.RETURN else None
+                return self._block(frame, orelse)
+            case ast.Try(body, _, orelse, []):
+                # A batch in which anything raises is made sample by sample, so no handler runs.
+                self._trace.skip_code()
+                return self._block(frame, body) or self._block(frame, orelse)
+            case ast.Assert(test) if self._holds(frame, test):
+                pass
+            case ast.Assert() | ast.Raise():
+                raise UnprovenError("it raises an error")
+            case ast.Break() | ast.Continue():
+                return _Jump.BREAK if isinstance(node, ast.Break) else _Jump.CONTINUE
+            case ast.Pass() | ast.AnnAssign(ast.Name()):
+                pass
+            case _:
+                is_edit = isinstance(node, ast.AugAssign | ast.Delete)
+                raise UnprovenError(
+                    "it changes an object" if is_edit else "this kind of statement is not known",
+                    None if is_edit else Remedy.MATERIALIZE,
+                )
+        return None
+
+    def _enter(self, frame: _Frame, node: ast.stmt | ast.expr) -> None:
+        frame.line, self._nodes = node.lineno, self._nodes + 1
+        if self._nodes > _MOST_NODES:
+            raise UnprovenError("it runs for too long")
+
+    def _holds(self, frame: _Frame, test: ast.expr) -> bool:
+        return self.objects.truth(self._value(frame, test))
+
+    def _assign(self, frame: _Frame, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name):
+                name, code = frame.mangled(name), frame.code
+                if not frame.is_comprehension and name not in code.co_varnames + code.co_cellvars:
+                    raise UnprovenError("it changes a global", None)
+                frame.variables[name] = value
+            case ast.Tuple(targets) | ast.List(targets):
+                parts = list(self.objects.iterate(value))
+                for at, each in enumerate(targets):
+                    if (
+                        isinstance(each, ast.Starred)
+                        and (end := len(parts) - len(targets) + at + 1) >= at
+                    ):
+                        parts[at:end] = [parts[at:end]]
+                for each, part in zip(targets, parts, strict=True):
+                    self._assign(frame, each.value if isinstance(each, ast.Starred) else each, part)
+            case ast.Subscript(owner, key) if type(container := self._value(frame, owner)) in (
+                dict,
+                list,
+            ):
+                key = self._trace.constant(self._value(frame, key))
+                container[key] = list(self.objects.iterate(value)) if type(key) is slice else value
+            case _:
+                raise UnprovenError(
+                    "it assigns to an attribute, or into an array or a shared object", None
+                )
+
+    def _augmented(self, op: ast.operator, left: Any, right: Any) -> Any:
+        if type(left) is list and isinstance(op, ast.Add):
+            left.extend(self.objects.iterate(right))
+            return left
+        if type(left) in (Shared, list, dict):
+            raise UnprovenError("it changes an object in place", None)
+        if isinstance(left, PER_SAMPLE):
+            left = as_array(self._trace, left)
+            if type(left.example) in ARRAY_TYPES:
+                return arithmetic.calculate_in_place(self._trace, _OPERATORS[type(op)], left, right)
+        return self._calculated(op, left, right)
+
+    # Expressions
+
+    def _value(self, frame: _Frame, node: ast.expr) -> Any:
+        self._enter(frame, node)
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self._variable(frame, frame.mangled(name))
+            case ast.Attribute(owner, name):
+                return self.objects.attribute(self._value(frame, owner), frame.mangled(name))
+            case ast.Subscript(owner, key):
+                return self.objects.subscript(self._value(frame, owner), self._value(frame, key))
+            case ast.Slice():
+                bounds = node.lower, node.upper, node.step
+                return slice(*(each and self._value(frame, each) for each in bounds))
+            case ast.Tuple(parts):
+                return tuple(self._values(frame, parts))
+            case ast.List(parts):
+                return self._values(frame, parts)
+            case ast.Dict(keys, values):
+                return self._dict(frame, keys, values)
+            case ast.Call():
+                return self._called(frame, node)
+            case ast.BinOp(left, op, right):
+                return self._calculated(op, self._value(frame, left), self._value(frame, right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return not self._holds(frame, operand)
+            case ast.UnaryOp(op, operand):
+                return self._calculated(op, self._value(frame, operand))
+            case ast.BoolOp(op, [*firsts, last]):
+                for each in firsts:
+                    if self.objects.truth(result := self._value(frame, each)) == isinstance(
+                        op, ast.Or
+                    ):
+                        return result
+                return self._value(frame, last)
+            case ast.Compare(first, ops, others):
+                right, result = self._value(frame, first), True
+                for comparison, other in zip(ops, others, strict=True):
+                    if not self.objects.truth(result):
+                        break
+                    left, right = right, self._value(frame, other)
+                    result = self._compared(comparison, left, right)
+                return result
+            case ast.IfExp(test, body, orelse):
+                return self._value(frame, body if self._holds(frame, test) else orelse)
+            case ast.ListComp(part, loops):
+                return [self._value(inner, part) for inner in self._loop(frame, loops)]
+            case ast.DictComp(key, value, loops):
+                dicts = [self._dict(inner, [key], [value]) for inner in self._loop(frame, loops)]
+                return {name: part for each in dicts for name, part in each.items()}
+            case ast.JoinedStr(parts):
+                return "".join(self._values(frame, parts))
+            case ast.FormattedValue(value, -1, None):
+                return format(self._trace.constant(self._value(frame, value)))
+        raise UnprovenError("this kind of expression is not known")
+
+    def _consumed(self, frame: _Frame, node: ast.expr, is_consumed: bool) -> Any:
+        """A generator expression is known only where it runs at once."""
+        if is_consumed and isinstance(node, ast.GeneratorExp):
+            return iter(
+                [self._value(inner, node.elt) for inner in self._loop(frame, node.generators)]
+            )
+        return self._value(frame, node)
+
+    def _values(self, frame: _Frame, nodes: list[ast.expr], is_consumed: bool = False) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += self.objects.iterate(self._consumed(frame, node.value, True))
+            else:
+                values.append(self._consumed(frame, node, is_consumed))
+        return values
+
+    def _dict(self, frame: _Frame, keys: list[Any], values: list[ast.expr]) -> dict[Any, Any]:
+        result: dict[Any, Any] = {}
+        for key, value in zip(keys, values, strict=True):
+            if key is None:
+                result |= self.objects.mapping(self._value(frame, value))
+            else:
+                name = self._trace.constant(self._value(frame, key))
+                result[name] = self._value(frame, value)
+        return result
+
+    def _loop(self, frame: _Frame, loops: list[ast.comprehension]) -> Iterator[_Frame]:
+        if not loops:
+            yield frame
+            return
+        parts = self.objects.iterate(self._value(frame, loops[0].iter))
+        inner = replace(frame, variables=dict(frame.variables), is_comprehension=True)
+        for part in parts:
+            self._assign(inner, loops[0].target, part)
+            if all(self._holds(inner, test) for test in loops[0].ifs):
+                yield from self._loop(inner, loops[1:])
+
+    def _called(self, frame: _Frame, node: ast.Call) -> Any:
+        callee = self._value(frame, node.func)
+        if callee is super and not node.args:
+            return Super(
+                self._variable(frame, "__class__"), frame.variables[frame.code.co_varnames[0]]
+            )
+        arguments = self._values(
+            frame, node.args, any(callee is each for each in (tuple, list, dict))
+        )
+        keys = [each.arg and ast.Constant(each.arg, lineno=node.lineno) for each in node.keywords]
+        options = self._dict(frame, keys, [each.value for each in node.keywords])
+        frame.line = node.func.end_lineno or node.lineno
+        return self.call(callee, *arguments, **options)
+
+    def _variable(self, frame: _Frame, name: str) -> Any:
+        trace, code = self._trace, frame.code
+        if name in frame.variables:
+            return frame.variables[name]
+        if name in code.co_freevars:
+            cell = trace.ask(Guard.NONE, _cell_of, frame.function, code.co_freevars.index(name))
+            found = trace.ask(Guard.SAME_OBJECT, getattr, cell, "cell_contents", name=name)
+            return trace.from_outside(found)
+        if name not in code.co_varnames + code.co_cellvars:
+            for namespace in (
+                trace.ask(Guard.NONE, getattr, frame.function, "__globals__"),
+                vars(builtins),
+            ):
+                if (found := self.objects.entry(namespace, name)) is not MISSING:
+                    return trace.from_outside(found)
+        raise UnprovenError(f"{name} has no value")
+
+    def _calculated(self, op: ast.AST, *operands: Any) -> Any:
+        trace = self._trace
+        if (function := _OPERATORS.get(type(op))) is None:
+            raise UnprovenError("an operator is not known")
+        if isinstance(op, ast.Add) and {type(each) for each in operands} in ({tuple}, {list}):
+            return function(*operands)
+        if isinstance(op, ast.Mult) and list(map(type, operands)) == [list, int]:
+            return function(*operands)
+        if any(map(is_per_sample, operands)):
+            trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
+            return arithmetic.calculate(trace, function, *operands)
+        return self._same_for_all(function, operands)
+
+    def _same_for_all(self, function: arithmetic.Operator, operands: tuple[Any, ...]) -> Any:
+        given = [
+            each if type(value_of(each)) in ARRAY_TYPES else self._trace.constant(each)
+            for each in operands
+        ]
+        if Shared in map(type, given):
+            return self._trace.ask(Guard.RECOMPUTED, function, *given)
+        return function(*given)
+
+    def _compared(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(op, ast.In | ast.NotIn):
+            return self.objects.contains(right, left) == isinstance(op, ast.In)
+        if isinstance(op, ast.Is | ast.IsNot):
+            return self._is_same(left, right) == isinstance(op, ast.Is)
+        if is_per_sample(left) or is_per_sample(right):
+            return arithmetic.compare(self._trace, _OPERATORS[type(op)], left, right)
+        is_by_identity = (
+            each is None or self._is_equal_only_to_itself(each) for each in (left, right)
+        )
+        if isinstance(op, ast.Eq | ast.NotEq) and all(is_by_identity):
+            return self._is_same(left, right) == isinstance(op, ast.Eq)
+        return self._same_for_all(_OPERATORS[type(op)], (left, right))
+
+    def _is_equal_only_to_itself(self, value: Any) -> bool:
+        return type(value) is Shared and self._trace.ask(Guard.NONE, _has_plain_equality, value)
+
+    def _is_same(self, left: Any, right: Any) -> bool:
+        if any(each is None for each in (left, right)):
+            other = right if left is None else left
+            return (
+                self.objects.type_of(other) if isinstance(other, PER_SAMPLE) else type(other)
+            ) is type(None)
+        # Two equal numbers or strings need not be one object.
+        singular = [
+            type(each) in (bool, Shared) or isinstance(each, type) for each in (left, right)
+        ]
+        if not any(singular) or is_per_sample((left, right)):
+            raise UnprovenError("it compares two values by identity")
+        if Shared in (type(left), type(right)):
+            return bool(self._trace.ask(Guard.SAME_OBJECT, operator.is_, left, right))
+        return left is right
+
+
+def _draws(function: Any) -> bool:
+    """Whether it is one of the usual ways to take a random number."""
+    of_torch = (
+        torch.rand,
+        torch.randn,
+        torch.randint,
+        torch.randperm,
+        torch.rand_like,
+        torch.randn_like,
+    )
+    is_of_torch = any(function is each for each in of_torch)
+    return is_of_torch or as_seedable(getattr(function, "__self__", None)) is not None
+
+
+def _cell_of(function: FunctionType, position: int) -> Any:
+    return (function.__closure__ or ())[position]
+
+
+def _has_plain_equality(value: Any) -> bool:
+    cls: Any = type(value)
+    return cls.__eq__ is object.__eq__ and cls.__ne__ is object.__ne__

@@ -1,0 +1,200 @@
+"""The steps that turn what `__getitem__` returns into what collating it would give."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from croupier._graph.examples import dtype_of, form_of, shape_of
+from croupier._graph.front.objects import value_of
+from croupier._graph.lower.builder import BatchLayout
+from croupier._graph.lower.structure import as_fields_of_sequence
+from croupier._graph.nodes import Register
+from croupier._graph.ops import ragged
+from croupier._graph.ops.items import picked_numbers, repeated
+from croupier._graph.ops.numbers import as_array
+from croupier._graph.ops.rows import input_for
+from croupier._graph.probes import Guard, is_constant
+from croupier._graph.symbols import (
+    Array,
+    Cells,
+    Item,
+    Picture,
+    Rendered,
+    Shared,
+    UnprovenError,
+)
+from croupier._graph.trace import Input, Trace
+from croupier._inspect.arrays import stacks_channels_last
+from croupier._inspect.samples import is_plain_data
+from croupier.collate._columnar import Form, Packed, Records
+from croupier.collate._default import default_leaf
+from croupier.collate._walk import Field, Leaf, walk
+
+# As torch aligns its tensors, since BLAS can round by alignment.
+_ALIGNMENT = 64
+
+
+def as_columns(trace: Trace, sample: Any) -> Any:
+    """The sample with a column of the gather for each array, or None if it needs any step."""
+    if type(sample) in (tuple, list, dict):
+        parts = [
+            as_columns(trace, part)
+            for part in (sample.values() if type(sample) is dict else sample)
+        ]
+        if not parts or any(part is None for part in parts):
+            return None
+        return (
+            dict(zip(sample, parts, strict=True)) if type(sample) is dict else type(sample)(parts)
+        )
+    if (
+        type(sample) is not Array
+        or not sample.rows
+        or not (column := input_for(trace, sample.rows))
+    ):
+        return None
+    if sample.is_raw_row:
+        column = column._replace(keeps_memory_format=True)
+    elif type(example := _collatable(trace, sample)) is list or _is_channels_last(trace, example):
+        return None
+    else:
+        column = column._replace(gives_tensors=isinstance(example, torch.Tensor))
+    trace.unread.pop(sample.rows.lookup, None)
+    return _Leaf(column)
+
+
+class _Leaf:
+    """An `Input` is a tuple, which would pass for a container."""
+
+    def __init__(self, column: Input) -> None:
+        self.column = column
+
+
+class Outputs:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._is_padded = trace, trace.context.layout is BatchLayout.PADDED
+        self._delivered: set[Register] = set()
+
+    def of(self, sample: Any) -> tuple[Register, str]:
+        """The batch, and a description of it."""
+        trace = self._trace
+        if type(sample) in (tuple, list, dict) and sample:
+            trace.sample_types.add(type(sample))
+            keys = tuple(sample) if type(sample) is dict else None
+            parts, texts = zip(*map(self.of, sample.values() if keys else sample), strict=True)
+            build = _records if self._is_padded else _dict_of if keys else _list_of
+            text = ", ".join(map("{!r}: {}".format, keys, texts) if keys else texts)
+            return trace.step(
+                build, type(sample), keys, *parts
+            ), f"{{{text}}}" if keys else f"({text})"
+        if type(sample) is Rendered and not self._is_padded:
+            trace.sample_types.add(torch.Tensor)
+            register, dtype = sample.register, str(sample.dtype).removeprefix("torch.")
+            if register in self._delivered:
+                register = trace.step(_own, register, None, len(trace.steps))
+            self._delivered.add(register)
+            return register, f"{dtype}[{sample.channels}, height, width] tensor"
+        if type(sample) in (Picture, Rendered):
+            raise UnprovenError("it returns a Pillow image, or one that is to be padded")
+        if type(sample) in (Array, Cells):
+            return self._array(as_array(trace, sample))
+        if type(sample) is not Item:
+            value = value_of(sample)
+            if type(sample) is Shared:
+                trace.ask(Guard.NONE, is_plain_data, sample)
+            elif not is_constant(sample):
+                raise UnprovenError("it returns something that is not data")
+            sample = Item.of([value], repeated(trace, sample))
+        if not is_plain_data(sample.example):
+            raise UnprovenError(
+                f"a sample holds a {type(sample.example).__name__}, which is not plain data"
+            )
+        name = type(sample.example).__name__
+        if self._is_padded:
+            return sample.register, name
+        if (numbers := picked_numbers(trace, sample, _collate)) and numbers not in self._delivered:
+            self._delivered.add(numbers)
+            trace.sample_types.add(type(sample.example))
+            return numbers, name
+        leaf = default_leaf if trace.context.layout is BatchLayout.COLLATE else _contiguous_leaf
+        # The number keeps a field that is returned twice from sharing one batch.
+        return trace.step(_collate, sample.register, leaf, len(trace.steps)), name
+
+    def _array(self, array: Array) -> tuple[Register, str]:
+        trace, example = self._trace, _collatable(self._trace, array)
+        shape, form, register = shape_of(example), form_of(example), array.register
+        is_channels_last = _is_channels_last(trace, example)
+        if (form is Form.PYTHON and len(shape) > 1) or (is_channels_last and self._is_padded):
+            raise UnprovenError("it returns nested lists, or a channels-last array for padding")
+        is_taken = trace.owner_of(register) in self._delivered
+        self._delivered.add(trace.owner_of(register))
+        if is_taken or register not in trace.inputs.values():
+            strides = torch.empty((2, *shape[bool(array.lengths) :]), device="meta").stride()
+            register = trace.step(_own, register, None if is_taken else strides, len(trace.steps))
+        if self._is_padded:
+            is_bare = isinstance(example, np.ndarray) and not shape
+            register = trace.step(
+                Packed, register, array.lengths, Form.NUMPY_WITHOUT_AXES if is_bare else form
+            )
+        else:
+            if array.lengths:
+                register = trace.step(ragged.stacked, register, array.lengths, None)
+            if type(example) is list:
+                register = trace.step(_transposed, register)
+            elif is_channels_last:
+                register = trace.step(_channels_last, register)
+        sizes = ", ".join(map(str, ("n", *shape[1:]) if array.varies else shape))
+        kind = {Form.TENSOR: "tensor", Form.NUMPY: "array"}.get(form, "list" if shape else "number")
+        return register, f"{str(dtype_of(example)).removeprefix('torch.')}[{sizes}] {kind}"
+
+
+def _collatable(trace: Trace, array: Array) -> Any:
+    example = array.example
+    if type(example) is list and len(set(map(type, example))) > 1:
+        raise UnprovenError("it returns a list of mixed types")
+    trace.sample_types |= {type(example), *map(type, example[:1] if type(example) is list else ())}
+    return example
+
+
+def _is_channels_last(trace: Trace, example: Any) -> bool:
+    is_array = isinstance(example, torch.Tensor | np.ndarray)
+    keeps_formats = trace.context.layout is not BatchLayout.COLLATE_IN_A_WORKER
+    return is_array and keeps_formats and stacks_channels_last(example)
+
+
+def _own(batch: torch.Tensor, strides: tuple[int, ...] | None, _: int) -> torch.Tensor:
+    """A copy that is laid out as `torch.stack` would, unless the batch has these strides."""
+    if batch.stride() != strides or batch.data_ptr() % _ALIGNMENT:
+        return batch.new_empty(batch.shape).copy_(batch)
+    return batch
+
+
+def _transposed(batch: torch.Tensor) -> list[torch.Tensor]:
+    return [column.new_empty(column.shape).copy_(column) for column in batch.unbind(1)]
+
+
+def _channels_last(batch: torch.Tensor) -> torch.Tensor:
+    images = batch.flatten(0, 1).movedim(1, -1)
+    return images.new_empty(images.shape).copy_(images).movedim(-1, 1).view(batch.shape)
+
+
+def _collate(objects: list[Any], leaf: Leaf = default_leaf, _: int = 0) -> Any:
+    return walk(objects.copy(), Field(objects), leaf)
+
+
+def _contiguous_leaf(column: Any, field: Field) -> Any:
+    """As in a worker."""
+    batch = default_leaf(column, field)
+    return batch.contiguous() if isinstance(batch, torch.Tensor) and batch.ndim > 4 else batch
+
+
+def _list_of(_: type, __: None, *parts: Any) -> list[Any]:
+    return as_fields_of_sequence(parts)
+
+
+def _dict_of(_: type, keys: tuple[Any, ...], *parts: Any) -> dict[Any, Any]:
+    return dict(zip(keys, parts, strict=False))
+
+
+def _records(cls: type, keys: tuple[Any, ...] | None, *parts: Any) -> Records:
+    return Records(cls(parts if keys is None else zip(keys, parts, strict=True)))

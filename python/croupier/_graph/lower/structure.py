@@ -1,0 +1,130 @@
+"""The containers around a batch's columns."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import torch
+
+from croupier._graph.lower.columns import Column
+from croupier._graph.lower.device_rows import DeviceRows
+from croupier._graph.nodes import Program
+from croupier._inspect.samples import collated_sequence, mapping_like, sequence_like
+from croupier.collate._columnar import Form, Packed, Records
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Fields:
+    """A sample that is a tuple or, with `keys`, a dict. torch collates a tuple into a list."""
+
+    parts: tuple["Structure", ...]
+    keys: tuple[Hashable, ...] | None
+    # A type that torch's collate keeps, such as a namedtuple, and an instance to imitate.
+    special_type: type | None
+    model: Any = field(compare=False)
+
+    def __str__(self) -> str:
+        if self.keys is None and len(self.parts) > 3 and len(set(self.parts)) == 1:
+            return f"({len(self.parts)} of {self.parts[0]})"
+        if self.keys is None:
+            return f"({', '.join(map(str, self.parts))})"
+        items = (f"{key!r}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+        return f"{{{', '.join(items)}}}"
+
+
+@dataclass(frozen=True, slots=True)
+class Computed:
+    """A sample that a program makes from some columns."""
+
+    program: Program
+    columns: tuple[Column, ...]
+    description: str
+    draws: bool
+
+    def __str__(self) -> str:
+        return self.description
+
+
+Structure = Column | Fields | Computed
+
+
+def columns_of(structure: Structure) -> list[Column]:
+    if isinstance(structure, Column):
+        return [structure]
+    if isinstance(structure, Computed):
+        return list(structure.columns)
+    columns: list[Column] = []
+    for part in structure.parts:
+        columns += [part] if isinstance(part, Column) else columns_of(part)
+    return columns
+
+
+def drawing_programs(structure: Structure) -> int:
+    if isinstance(structure, Fields):
+        return sum(map(drawing_programs, structure.parts))
+    return isinstance(structure, Computed) and structure.draws
+
+
+def is_computed(structure: Structure) -> bool:
+    if isinstance(structure, Fields):
+        return any(map(is_computed, structure.parts))
+    return isinstance(structure, Computed)
+
+
+def assembler(
+    structure: Structure, arrays: Sequence[Any], is_columnar: bool
+) -> Callable[[list[torch.Tensor]], Any] | None:
+    """With `is_columnar`, the result is the batch's samples, held field by field."""
+    # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
+    if isinstance(structure, Computed) and all(map(_is_plain_column, structure.columns)):
+        return partial(structure.program, arrays)
+    if _is_plain_column(structure) and not is_columnar:
+        return itemgetter(0)
+    if (
+        isinstance(structure, Fields)
+        and structure.special_type is None
+        and all(map(_is_plain_column, structure.parts))
+        and not is_columnar
+    ):
+        keys = structure.keys
+        return None if keys is None else lambda tensors: dict(zip(keys, tensors, strict=False))
+    return lambda tensors: _Assembly(iter(tensors), arrays, is_columnar).of(structure)
+
+
+def _is_plain_column(structure: Structure) -> bool:
+    return isinstance(structure, Column) and structure.is_gathered_as_it_is
+
+
+class _Assembly:
+    def __init__(self, tensors: Iterator[Any], arrays: Sequence[Any], is_columnar: bool) -> None:
+        self._tensors, self._arrays, self._is_columnar = tensors, arrays, is_columnar
+        self._on_device = DeviceRows(arrays)
+
+    def of(self, structure: Structure) -> Any:
+        if isinstance(structure, Computed):
+            return structure.program(self._arrays, list(map(self._next, structure.columns)))
+        if isinstance(structure, Column):
+            form = Form.NUMPY if structure.is_numpy else Form.TENSOR
+            batch = self._next(structure)
+            return Packed(batch, None, form) if self._is_columnar else batch
+        parts, model = list(map(self.of, structure.parts)), structure.model
+        if structure.keys is not None:
+            batch = mapping_like(model, dict(zip(structure.keys, parts, strict=True)))
+            return Records(batch) if self._is_columnar else batch
+        if self._is_columnar:
+            return Records(sequence_like(model if structure.special_type else (), parts))
+        parts = as_fields_of_sequence(parts)
+        return parts if structure.special_type is None else collated_sequence(model, parts)
+
+    def _next(self, column: Column) -> Any:
+        return column.present(next(self._tensors), self._on_device)
+
+
+def as_fields_of_sequence(parts: Iterable[Any]) -> list[Any]:
+    """torch collates strings to a tuple inside a sequence, and to a list anywhere else."""
+    return [
+        tuple(part) if type(part) is list and part and isinstance(part[0], str | bytes) else part
+        for part in parts
+    ]

@@ -1,0 +1,1 @@
+"""The known operations, and their batched forms."""

@@ -1,0 +1,355 @@
+"""Python objects that each sample has: the items of lists, and their parts."""
+
+import inspect
+import operator
+import os
+import weakref
+from collections import namedtuple
+from collections.abc import Callable
+from itertools import chain, repeat
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from croupier import _core
+from croupier._graph.examples import (
+    ARRAY_TYPES,
+    dtype_of,
+    example_like,
+    leaves_of,
+    shape_of,
+)
+from croupier._graph.nodes import SOURCES, GuardFailedError, Register
+from croupier._graph.probes import MOST_ITEMS, Guard, Summary, is_constant, signature
+from croupier._graph.symbols import Array, Item, Memory, Positions, Shared, UnprovenError
+from croupier._graph.trace import Trace
+from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
+from croupier._torch.memory import on_heap
+from croupier.collate._context import current_allocator
+from croupier.collate._default import NUMBER_DTYPES, stack_small_tensors
+
+_SUBSCRIPTABLE = (list, tuple, dict, str, np.str_, *ARRAY_TYPES)
+_MOST_FIELDS = 16
+STORED_IN_SLOTS = (MemberDescriptorType, type(vars(namedtuple("Record", "field"))["field"]))
+
+
+class _Outline(Summary, tuple[Any, ...]):
+    """The types and lengths of a few items."""
+
+
+def examples_in(trace: Trace, source: Any) -> list[Any]:
+    """A few items of a list, tuple, dict or array of objects. Their types go into the proof."""
+    if type(source) is Shared:
+        trace.ask(Guard.NONE, _outline_of_few, source)
+        source = source.value
+    if not (examples := _few_of(source)):
+        raise UnprovenError("a list is empty")
+    return examples
+
+
+def _few_of(source: Any) -> list[Any]:
+    if isinstance(source, dict):
+        return [value for value, _ in zip(source.values(), range(3), strict=False)]
+    return [source[at] for at in (0, len(source) // 2, -1)] if len(source) else []
+
+
+def _outline_of_few(source: Any) -> _Outline:
+    return _Outline(map(_outline, _few_of(source)))
+
+
+def _outline(value: Any) -> Any:
+    cls = type(value)
+    if cls is dict and len(value) <= _MOST_FIELDS:
+        return tuple(value), *map(_outline, value.values())
+    if cls is list or cls is tuple:
+        parts = value if cls is tuple and len(value) <= _MOST_FIELDS else value[:2]
+        return cls, len(value), *map(_outline, parts)
+    if cls is torch.Tensor:
+        return value.dtype, value.is_nested or value.shape
+    if cls is np.ndarray:
+        return value.dtype, value.shape
+    return cls if cls in (int, float, bool, str) else signature(cls)
+
+
+def repeated(trace: Trace, value: Any) -> Register:
+    """A list that has the value once for each sample."""
+    return trace.step(_repeat, value, trace.batch_size())
+
+
+def _repeat(value: Any, count: int) -> list[Any]:
+    return [value] * count
+
+
+def picked(trace: Trace, picks: Register) -> Register:
+    trace.unread.pop(picks, None)
+    return trace.step(_core.pick_from, SOURCES, picks)
+
+
+def picked_numbers(trace: Trace, item: Item, otherwise: Callable[..., Any]) -> Register | None:
+    """A list's ints or floats as one tensor, with no list of them in between.
+
+    `otherwise` is given the objects of a batch in which they are not all of that type.
+    """
+    kinds = set(map(type, item.examples))
+    if item.picks is None or kinds not in ({int}, {float}):
+        return None
+    trace.unread.pop(item.picks, None)
+    return trace.step(_pick_numbers, SOURCES, item.picks, kinds.pop(), otherwise)
+
+
+def _pick_numbers(lists: list[Any], picks: Any, kind: type, otherwise: Callable[..., Any]) -> Any:
+    out = current_allocator()((len(picks),), NUMBER_DTYPES[kind])
+    is_read = _core.pick_numbers(out, lists, picks, kind)
+    return out if is_read else otherwise(_core.pick_from(lists, picks))
+
+
+def _refuse(_: list[Any]) -> NoReturn:
+    raise GuardFailedError
+
+
+def _as_floats(numbers: list[Any]) -> torch.Tensor:
+    return _join_numbers([numbers], float, False)
+
+
+def checked(trace: Trace, item: Item) -> Register:
+    """The objects, for batches in which they all have the example's type."""
+    if len(types := {type(each).__name__ for each in item.examples}) > 1:
+        raise UnprovenError(f"a list mixes the types {' and '.join(sorted(types))}")
+    cls = type(item.example)
+    if is_constant(cls):
+        return trace.step(_of_type, item.register, cls)
+    return trace.step(_of_weak_type, item.register, weakref.ref(cls))
+
+
+def _of_weak_type(objects: list[Any], cls: Callable[[], Any]) -> list[Any]:
+    """A proof must not keep a class of the user's alive."""
+    return _of_type(objects, cls())
+
+
+def _of_type(objects: list[Any], cls: type) -> list[Any]:
+    if not _core.has_only_type(objects, cls):
+        raise GuardFailedError
+    return objects
+
+
+def mapped(trace: Trace, item: Item, function: Callable[..., Any], *constants: Any) -> Item:
+    """`function(item, *constants)`, called for each sample. It has no side effects."""
+    if type(item.example) not in _SUBSCRIPTABLE and not _is_record(item.example):
+        raise UnprovenError(f"an item is of type {type(item.example).__name__}")
+    objects = trace.step(_map, function, checked(trace, item), *constants)
+    return Item.of([function(each, *constants) for each in item.examples], objects)
+
+
+def is_stored(value: Any, name: str) -> bool:
+    """Whether reading the attribute just finds it in the object's dict, slot or named field."""
+    cls: Any = type(value)
+    in_class = inspect.getattr_static(cls, name, None)
+    if cls.__getattribute__ not in (
+        each.__getattribute__ for each in (object, tuple, SimpleNamespace)
+    ):
+        return False
+    is_in_dict = not inspect.isdatadescriptor(in_class) and name in getattr(value, "__dict__", ())
+    return type(in_class) in STORED_IN_SLOTS or (is_in_dict and not hasattr(cls, "__getattr__"))
+
+
+def attribute(trace: Trace, item: Item, name: str) -> Item:
+    objects = trace.step(_stored_attributes, checked(trace, item), name)
+    return Item.of([getattr(each, name) for each in item.examples], objects)
+
+
+def _stored_attributes(objects: list[Any], name: str) -> list[Any]:
+    if not is_stored(objects[0], name):
+        raise GuardFailedError
+    return list(map(operator.attrgetter(name), objects))
+
+
+def position_in(trace: Trace, names: Shared, item: Item) -> Item:
+    """`names.index(item)`."""
+    return Item.of([1], trace.step(_positions_in, names, checked(trace, item)))
+
+
+def _positions_in(names: list[str], labels: list[str]) -> list[int]:
+    return list(map(names.index, labels))
+
+
+def joined_path(trace: Trace, *parts: Any) -> Item:
+    """`os.path.join`, where only the last part differs between samples."""
+    if type(name := parts[-1]) is not Item or type(name.example) is not str:
+        raise UnprovenError("a path does not end with a string from a list")
+    return mapped(trace, name, _after_folders, *trace.constant(parts[:-1]))
+
+
+def _after_folders(name: str, *folders: str) -> str:
+    return os.path.join(*folders, name)
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, tuple) and type(value).__getitem__ is tuple.__getitem__
+
+
+def _map(function: Callable[..., Any], objects: list[Any], *constants: Any) -> list[Any]:
+    return list(map(function, objects, *map(repeat, constants)))
+
+
+def subscripted_by_each(trace: Trace, containers: Register, keys: Register) -> Register:
+    return trace.step(_map_pairs, operator.getitem, containers, keys)
+
+
+def _map_pairs(function: Callable[..., Any], one: Any, other: Any) -> list[Any]:
+    return list(map(function, one, other))
+
+
+def parts_of(trace: Trace, item: Item) -> list[Item]:
+    """The items of a tuple or a list, which has the example's length in every sample."""
+    if len({len(each) for each in item.examples}) > 1 or len(item.example) > MOST_ITEMS:
+        raise UnprovenError("it goes through a long or ragged list")
+    columns = trace.step(_sequence_columns, checked(trace, item), len(item.example))
+    return [
+        Item.of([each[at] for each in item.examples], trace.step(_listed_part, columns, at))
+        for at in range(len(item.example))
+    ]
+
+
+def _sequence_columns(objects: list[Any], length: int) -> list[Any]:
+    if len(columns := _core.sequence_columns(objects) or [*zip(*objects, strict=True)]) != length:
+        raise GuardFailedError
+    return columns
+
+
+def _listed_part(columns: list[Any], at: int) -> list[Any]:
+    return list(columns[at])
+
+
+def fields_of(trace: Trace, item: Item) -> dict[Any, Item]:
+    """The items of a dict, which has the example's keys in every sample."""
+    keys = trace.constant(tuple(item.example))
+    same = trace.step(_with_keys, checked(trace, item), keys)
+    return {key: mapped(trace, Item.of(item.examples, same), operator.getitem, key) for key in keys}
+
+
+def _with_keys(objects: list[Any], keys: tuple[Any, ...]) -> list[Any]:
+    if list(map(tuple, objects)).count(keys) < len(objects):
+        raise GuardFailedError
+    return objects
+
+
+def lengths_of(trace: Trace, item: Item) -> Register:
+    len(item.example)  # It raises for an item that has no length.
+    if type(item.example) not in _SUBSCRIPTABLE:
+        raise UnprovenError(f"it asks a {type(item.example).__name__} for its length")
+    return trace.step(_core.lengths_of, checked(trace, item))
+
+
+def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
+    """With `as_floats`, ints and floats may be mixed at will, since all will be made floats."""
+    example = (_with_floats if as_floats else example_like)(item.example)
+    memory = Memory(is_fresh=False)
+    if not (shape := shape_of(example)):
+        if as_floats:
+            register = trace.step(_as_floats, item.register)
+        else:
+            numbers = picked_numbers(trace, item, _refuse)
+            register = numbers or _stack(trace, checked(trace, item), example)
+        return Array.of(example, register, memory=memory)
+    if 0 in shape:
+        raise UnprovenError("the first item is empty")
+    lengths, objects = lengths_of(trace, item), checked(trace, item)
+    if type(example) in ARRAY_TYPES:
+        rows = trace.step(_join_arrays, objects, lengths, dtype_of(example), shape[1:])
+    else:
+        rows = _join_lists(trace, objects, example, set(map(type, leaves_of(example))), as_floats)
+        rows = trace.step(_as_rows, rows, lengths, shape[1:])
+    varies = len({len(each) for each in item.examples}) > 1
+    return Array.of(example, rows, memory=memory, lengths=lengths, varies=varies)
+
+
+def _with_floats(example: Any) -> Any:
+    return type(example)(map(_with_floats, example)) if type(example) in (list, tuple) else 1.0
+
+
+def _stack(trace: Trace, objects: Register, example: Any) -> Register:
+    return trace.step(_stack_each, objects, type(example), dtype_of(example), shape_of(example))
+
+
+def _join_lists(
+    trace: Trace, lists: Register, example: Any, kinds: set[type], as_floats: bool
+) -> Register:
+    """The leaves of nested lists, as one tensor in which the lists of one length follow."""
+    if type(example) is tuple:
+        lists = trace.step(_map, list, lists)
+    if type(example[0]) in NUMBER_DTYPES and NUMBER_DTYPES.keys() >= kinds:
+        kind = float if float in kinds else type(example[0])
+        return trace.step(_join_numbers, lists, kind, kind is float and not as_floats)
+    parts = trace.step(_flatten, lists)
+    if type(example[0]) not in (list, tuple):
+        return _stack(trace, trace.step(_of_type, parts, type(example[0])), example[0])
+    parts = trace.step(_of_length, parts, type(example[0]), len(example[0]))
+    return _join_lists(trace, parts, example[0], kinds, as_floats)
+
+
+def _flatten(lists: list[Any]) -> list[Any]:
+    return list(chain.from_iterable(lists))
+
+
+def _of_length(objects: list[Any], cls: type, length: int) -> list[Any]:
+    if (_core.lengths_of(_of_type(objects, cls)) != length).any():
+        raise GuardFailedError
+    return objects
+
+
+def _as_rows(leaves: torch.Tensor, lengths: Positions, shape: tuple[int, ...]) -> torch.Tensor:
+    if not lengths.all():
+        raise GuardFailedError  # An empty list has no dtype of its own.
+    return leaves.view(-1, *shape) if shape or leaves.ndim > 1 else leaves
+
+
+def _join_numbers(lists: list[Any], kind: type, needs_a_float: bool) -> torch.Tensor:
+    out = on_heap((sum(map(len, lists)),), NUMBER_DTYPES[kind])
+    if not _core.join_numbers(out, lists, kind, needs_a_float):
+        raise GuardFailedError
+    return out
+
+
+def _stack_each(
+    objects: list[Any], cls: type, dtype: torch.dtype, shape: tuple[int, ...]
+) -> torch.Tensor:
+    if cls in NUMBER_DTYPES:
+        return _join_numbers([objects], cls, False)
+    out = on_heap((len(objects), *shape), dtype)
+    if cls in ARRAY_TYPES and objects[0].shape == shape:
+        return _fill(out, objects, is_ragged=False)
+    if not _core.stack_scalars(out, objects):
+        raise GuardFailedError
+    return out
+
+
+def _join_arrays(
+    arrays: list[Any], lengths: Positions, dtype: torch.dtype, row_shape: tuple[int, ...]
+) -> torch.Tensor:
+    # The strides of a sample with more axes could decide those of the batch.
+    if arrays[0].shape[1:] != row_shape or (len(row_shape) > 2 and not _are_contiguous(arrays)):
+        raise GuardFailedError
+    return _fill(on_heap((int(lengths.sum()), *row_shape), dtype), arrays, is_ragged=True)
+
+
+def _are_contiguous(arrays: list[Any]) -> bool:
+    return all(
+        each.is_contiguous() if isinstance(each, torch.Tensor) else each.flags.c_contiguous
+        for each in arrays
+    )
+
+
+def _fill(out: torch.Tensor, arrays: list[Any], *, is_ragged: bool) -> torch.Tensor:
+    first = arrays[0]
+    if TORCH_DTYPES.get(first.dtype, first.dtype) != out.dtype:
+        raise GuardFailedError
+    if not isinstance(first, torch.Tensor):
+        if not _core.stack_arrays(out, arrays, is_ragged):
+            raise GuardFailedError
+    elif not stack_small_tensors(out, arrays, is_ragged):
+        if not all(is_raw_cpu_tensor(each) and each.dtype == out.dtype for each in arrays):
+            raise GuardFailedError
+        (torch.cat if is_ragged else torch.stack)(arrays, out=out)
+    return out

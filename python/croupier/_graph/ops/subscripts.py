@@ -1,0 +1,247 @@
+"""`owner[key]`, for every kind of data."""
+
+import operator
+from collections import OrderedDict, defaultdict
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import torch
+
+from croupier import _core
+from croupier._graph.examples import ARRAY_TYPES
+from croupier._graph.nodes import GuardFailedError, Register
+from croupier._graph.ops import arrow, dataframes, images, items, packed, ragged, shapes
+from croupier._graph.ops.numbers import as_array
+from croupier._graph.ops.positions import Span, integer, is_integer, positions, span_of
+from croupier._graph.ops.rows import nested_rows, rows_at, rows_at_each
+from croupier._graph.probes import MISSING, Guard, is_constant
+from croupier._graph.symbols import (
+    Accessor,
+    Array,
+    Cells,
+    Item,
+    Positions,
+    Shared,
+    UnprovenError,
+    is_per_sample,
+)
+from croupier._graph.trace import Input, Trace
+from croupier.dataset._packed import ImageArray
+
+DICTS = (dict, OrderedDict, defaultdict)
+
+
+def is_data(value: Any) -> bool:
+    """Whether it is a container whose subscripts are known without reading their code."""
+    is_known = type(value) in (list, tuple, *DICTS, *ARRAY_TYPES, *packed.PACKED_TYPES)
+    return is_known or dataframes.is_table(value) or arrow.is_arrow_dataset(value)
+
+
+def subscript(trace: Trace, owner: Any, key: Any) -> Any:
+    accessor = None
+    if type(owner) is Accessor:
+        owner, accessor = owner
+    if type(owner) is Cells:
+        return dataframes.subscript(trace, owner, accessor, trace.constant(key))
+    if not is_per_sample(key):
+        value = owner.value if type(owner) is Shared else getattr(owner, "example", None)
+        is_array = isinstance(value, ARRAY_TYPES)
+        return _by_constant(trace, owner, accessor, trace.constant(key, is_key=is_array))
+    value = owner.value if type(owner) is Shared else None
+    if dataframes.is_table(value):
+        return dataframes.row_of(trace, owner, accessor, key)
+    if arrow.is_arrow_dataset(value):
+        return arrow.row_of(trace, owner, integer(trace, key))
+    if type(value) is ImageArray:
+        return images.stored(trace, owner, positions(trace, integer(trace, key)))
+    if type(value) in packed.PACKED_TYPES:
+        return packed.row_of(trace, owner, positions(trace, integer(trace, key)))
+    if type(value) in ARRAY_TYPES:
+        return _in_shared_array(trace, owner, key)
+    if isinstance(value, dict) or type(owner) is dict:
+        return look_up(trace, owner, key)
+    if type(owner) is Array:
+        return _in_row(trace, owner, key)
+    if type(owner) is Item:
+        return _in_item(trace, owner, key)
+    return _in_sequence(trace, owner if type(owner) is Shared else trace.constant(owner), key)
+
+
+def _by_constant(trace: Trace, owner: Any, accessor: str | None, key: Any) -> Any:
+    if type(owner) is Item:
+        first = key[0] if type(key) is tuple and key else key
+        is_numeric = type(owner.example) in ARRAY_TYPES and owner.example.dtype != np.object_
+        is_ragged = is_numeric and len({each.shape for each in owner.examples}) > 1
+        if not is_numeric or (is_ragged and type(first) is not slice):
+            return items.mapped(trace, owner, operator.getitem, key)
+        owner = items.as_array(trace, owner)
+    if type(owner) is Array:
+        return _in_array(trace, owner, key)
+    if type(owner) is not Shared:
+        return owner[key]
+    if isinstance(owner.value, dict):
+        name = f"{owner.name}[{key!r}]"
+        if (
+            found := trace.ask(Guard.SAME_OBJECT, dict.get, owner, key, MISSING, name=name)
+        ) is MISSING:
+            raise UnprovenError(f"{owner.name} lacks the key {key!r}")
+        return found
+    if isinstance(owner.value, list | tuple) and type(key) is not slice:
+        return trace.item(owner, key)
+    if type(owner.value) in packed.PACKED_TYPES or arrow.is_arrow_dataset(owner.value):
+        raise UnprovenError(f"it takes one row or column of {owner.name}")
+    return trace.ask(Guard.RECOMPUTED, _part_of, owner, accessor, key, name=f"part of {owner.name}")
+
+
+def _part_of(owner: Any, accessor: str | None, key: Any) -> Any:
+    return (owner if accessor is None else getattr(owner, accessor))[key]
+
+
+def _in_array(trace: Trace, array: Array, key: Any) -> Array:
+    first, *rest = key if type(key) is tuple and key else (key,)
+    is_basic = all(type(part) in (int, slice) or part in (None, ...) for part in rest)
+    if array.lengths is None or type(first) is not slice or not is_basic:
+        return shapes.rearranged(trace, array, operator.itemgetter(key))
+    array.example[key]  # It raises for a key that does not fit.
+    array = ragged.sliced(trace, array, first)
+    in_rows = operator.itemgetter((slice(None), *rest))
+    return shapes.rearranged_rows(trace, array, in_rows) if rest else array
+
+
+def _in_shared_array(trace: Trace, source: Shared, key: Any) -> Any:
+    parts = list(key) if type(key) is tuple else [key]
+    varying = [at for at, part in enumerate(parts) if is_per_sample(part)]
+    if getattr(source.value.dtype, "kind", "f") in "OUS":
+        rows = positions(trace, integer(trace, key))
+        return Item.of(items.examples_in(trace, source), trace.step(_objects_at, source, rows))
+    if varying == [0, 1]:
+        rest = tuple(trace.constant(parts[2:]))
+        row = _in_row(trace, rows_at(trace, source, 0, Span(integer(trace, parts[0]))), parts[1])
+        if any(type(part) is list for part in rest):
+            raise UnprovenError("it mixes a list with two other subscripts")
+        return _in_array(trace, row, (slice(None),) * (type(parts[1]) is slice) + rest)
+    if len(varying) > 1:
+        raise UnprovenError("several subscripts differ between samples")
+    (at,) = varying
+    if type(key) in (Array, Item, list) and key is not trace.index:
+        if not is_integer((key := as_array(trace, _not_a_tuple(key))).example):
+            return rows_at_each(trace, source, key)
+        parts = [key]
+    before, after = trace.constant((parts[:at], parts[at + 1 :]), is_key=True)
+    axis = source.value.ndim - 1 - _axes_taken(after) if ... in before else _axes_taken(before)
+    if (span := span_of(trace, parts[at])) is None:
+        return _in_item(trace, _as_item(trace, source), key)
+    if type(key) is not tuple and span.window is None:
+        return rows_at(trace, source, 0, span)
+    own = 0 if span.window is None else slice(None, None, _forward(trace, parts[at].step))
+    window = rows_at(trace, source, axis, span, keeps_axis=True)
+    return shapes.rearranged(trace, window, operator.itemgetter((*before, own, *after)))
+
+
+def _not_a_tuple(key: Any) -> Any:
+    if type(key) is Item and type(key.example) is tuple:
+        raise UnprovenError("a tuple of subscripts differs between samples")
+    return key
+
+
+def _axes_taken(parts: list[Any]) -> int:
+    if any(type(part) is bool or (type(part) is list and np.ndim(part) != 1) for part in parts):
+        raise UnprovenError("a subscript is a mask or a nested list")
+    return sum(part is not None and part is not ... for part in parts)
+
+
+def _forward(trace: Trace, step: Any) -> Any:
+    if (step := trace.constant(step)) is not None and step < 1:
+        raise UnprovenError("a window runs backwards")
+    return step
+
+
+def _objects_at(array: Any, rows: Positions) -> list[Any]:
+    return list(array[rows])
+
+
+def _in_row(trace: Trace, row: Array, key: Any) -> Any:
+    """`source[one][other]`, where both differ between samples."""
+    first, *rest = key if type(key) is tuple else (key,)
+    if not row.is_raw_row or row.rows is None or (span := span_of(trace, first)) is None:
+        raise UnprovenError("a row's subscript differs between samples")
+    rest = trace.constant(rest)
+    if any(type(part) is list for part in rest):
+        raise UnprovenError("it mixes a list with another subscript")
+    array = nested_rows(trace, row.rows.lookup.source, row.rows.lookup.start, span)
+    own = [] if span.window is None else [slice(None, None, _forward(trace, first.step))]
+    return _in_array(trace, array, (*own, *rest)) if own or rest else array
+
+
+def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
+    value = sequence.value if type(sequence) is Shared else sequence
+    if type(value) not in (list, tuple, range):
+        raise UnprovenError(f"it takes an item of a {type(value).__name__}")
+    examples = items.examples_in(trace, sequence)
+    if type(key) is slice:
+        return _in_item(trace, _as_item(trace, sequence), key)
+    index = integer(trace, key)
+    is_in_gather = type(sequence) is Shared and type(value) is list and not sequence.register
+    if is_in_gather and index is trace.index:
+        picks = trace.input(Input(sequence.answer))
+        trace.unread[picks] = load = partial(items.picked, trace, picks)
+        return Item(examples, load, picks)
+    return Item.of(examples, trace.step(_core.pick, sequence, positions(trace, index)))
+
+
+def _as_item(trace: Trace, source: Any) -> Item:
+    value = source.value if type(source) is Shared else source
+    return Item.of([value], items.repeated(trace, source))
+
+
+def _in_item(trace: Trace, item: Item, key: Any) -> Item:
+    """Each sample's own subscript is applied to its own object, one at a time."""
+    example = item.example
+    if type(example) not in (list, tuple, *ARRAY_TYPES) or type(key) is tuple:
+        raise UnprovenError("an item's subscript differs between samples")
+    if type(key) is not slice:
+        keys, examples = _integers(trace, key), [example[0], example[-1]]
+    else:
+        step, span = _forward(trace, key.step), span_of(trace, key)
+        keys = trace.step(_slices, *(_integers(trace, b) for b in (key.start, key.stop)), step)
+        examples = [example[:size:step] for size in ([span.window] if span else [2, 1])]
+    return Item.of(examples, items.subscripted_by_each(trace, items.checked(trace, item), keys))
+
+
+def _integers(trace: Trace, bound: Any) -> Register:
+    if not is_per_sample(bound):
+        return items.repeated(trace, trace.constant(bound))
+    return trace.step(np.ndarray.tolist, positions(trace, integer(trace, bound)))
+
+
+def _slices(starts: list[Any], stops: list[Any], step: int | None) -> list[slice]:
+    return list(map(slice, starts, stops, repeat(step)))
+
+
+def look_up(trace: Trace, table: Any, key: Any, default: Any = MISSING) -> Item:
+    """In a dict, by a string or an integer that differs between samples."""
+    if type(table) is dict and not all(map(is_constant, table.values())):
+        raise UnprovenError("it chooses between values by a key")
+    if type(key) is Item and type(key.example) in (str, np.str_):
+        keys = items.checked(trace, key)
+    elif isinstance((index := integer(trace, key)).example, torch.Tensor):
+        raise UnprovenError("a dict is given a tensor as its key")
+    else:
+        keys = _integers(trace, index)
+    if type(table) is dict:
+        examples, table = (
+            list(table.values())[:1],
+            trace.step(dict, list(table.items()), is_setup=True),
+        )
+    else:
+        examples = items.examples_in(trace, table)
+    return Item.of(examples, trace.step(_values_of, table, keys, trace.constant(default)))
+
+
+def _values_of(table: dict[Any, Any], keys: list[Any], default: Any) -> list[Any]:
+    values = list(map(dict.get, repeat(table), keys, repeat(default)))
+    if default is MISSING and id(MISSING) in map(id, values):
+        raise GuardFailedError
+    return values

@@ -1,0 +1,225 @@
+"""What the values of a `__getitem__` are while it is being proved.
+
+A constant stands for itself. So does a tuple, list or dict that the code has built, though it may
+hold symbols.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from croupier._graph.errors import Remedy
+from croupier._graph.layouts import RowLayout
+from croupier._graph.nodes import Register
+from croupier._graph.probes import Answer
+
+
+class UnprovenError(Exception):
+    """The code does something whose batch is not known. The message says what, in a clause."""
+
+    def __init__(self, reason: str, remedy: Remedy | None = Remedy.MATERIALIZE) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+        # The file, the number and the text of each line that was running, the innermost first.
+        self.lines: list[tuple[str, int, str]] = []
+
+
+@dataclass(eq=False)
+class Shared:
+    """An object that is the same for every sample: the dataset, or something reached from it."""
+
+    value: Any
+    answer: Answer
+    name: str
+    # Set if a step works it out for each batch.
+    register: Register | None = None
+
+
+class Affine(NamedTuple):
+    """An integer that is `scale * base + offset`. A base of None stands for the index."""
+
+    base: Register | None
+    scale: int = 1
+    offset: int = 0
+
+
+@dataclass(eq=False)
+class Memory:
+    """What a sample's array and its views lie in."""
+
+    # If not, it may be the dataset's own.
+    is_fresh: bool
+    edits: int = 0
+
+
+@dataclass(eq=False)
+class RowLookup:
+    """Which rows of an array a sample takes. They are looked up even if nothing uses them."""
+
+    source: Shared
+    start: "Array"
+
+
+class Rows(NamedTuple):
+    """Elements of an array that have not been copied yet, so that a view of them costs nothing."""
+
+    lookup: RowLookup
+    layout: RowLayout
+
+
+@dataclass(eq=False)
+class Array:
+    """A tensor, NumPy array, number or list of numbers that each sample has.
+
+    Its register holds one tensor for the batch. If it is ragged, that has the samples' rows end to
+    end, and `lengths` says how many each has.
+    """
+
+    make_example: Callable[[], Any]
+    load: Callable[[], Register]
+    memory: Memory = field(default_factory=lambda: Memory(is_fresh=True))
+    lengths: Register | None = None
+    # Whether the lengths are known to differ.
+    varies: bool = False
+    rows: Rows | None = None
+    affine: Affine | None = None
+    # Whether it is one whole row of an array, as a subscript gave it.
+    is_raw_row: bool = False
+
+    def __post_init__(self) -> None:
+        self._edits = self.memory.edits
+
+    @staticmethod
+    def of(example: Any, register: Register, **facts: Any) -> "Array":
+        return Array(lambda: example, lambda: register, **facts)
+
+    def like(self, example: Any, register: Register, **facts: Any) -> "Array":
+        """Another array with these lengths, in fresh memory unless `facts` say otherwise."""
+        return Array.of(example, register, lengths=self.lengths, varies=self.varies, **facts)
+
+    def retyped(self, example: Any, **facts: Any) -> "Array":
+        """The same numbers in another type of object."""
+        return replace(self, make_example=lambda: example, is_raw_row=False, **facts)
+
+    @property
+    def example(self) -> Any:
+        """An object of the sample's type, dtype, shape and strides. Its values mean nothing."""
+        self.require_current()
+        return self._example
+
+    @cached_property
+    def _example(self) -> Any:
+        return self.make_example()
+
+    @property
+    def register(self) -> Register:
+        self.require_current()
+        return self.load()
+
+    def require_current(self) -> None:
+        if self._edits != self.memory.edits:
+            raise UnprovenError("an array is used after it was changed through another name")
+
+
+@dataclass(eq=False)
+class Item:
+    """A Python object that each sample has. Its register holds a list of them.
+
+    The examples only suggest a type. Every step checks the objects that it is given.
+    """
+
+    examples: list[Any]
+    load: Callable[[], Register]
+    # Set if the objects are a list's items at the index: the picks that say which.
+    picks: Register | None = None
+
+    @staticmethod
+    def of(examples: list[Any], register: Register) -> "Item":
+        return Item(examples, lambda: register)
+
+    @property
+    def register(self) -> Register:
+        return self.load()
+
+    @property
+    def example(self) -> Any:
+        return self.examples[0]
+
+
+@dataclass(eq=False)
+class Cells:
+    """Some cells of a row, or of a window of rows, of a pandas object."""
+
+    table: Shared
+    # The row numbers of the batch, with a whole window for each sample.
+    rows: Register
+    window: int
+    example: Any
+    # Like the example, but it holds the number of each cell in the window.
+    numbering: Any
+    # The dtypes that the values have passed through.
+    dtypes: tuple[np.dtype[Any], ...] = ()
+
+
+@dataclass(eq=False)
+class Picture:
+    """A Pillow image that each sample has."""
+
+    # None for a file that has yet to be converted to a known mode.
+    channels: int | None
+    # Its pixels. Or else the batch's paths, or a function that gives each image's `Pixels`.
+    source: Array | Register
+
+    @property
+    def example(self) -> NoReturn:
+        raise UnprovenError("a Pillow image is used in a way that is not known")
+
+
+@dataclass(eq=False)
+class Rendered:
+    """A transformed image whose size or strides are not known, so that it can only be returned."""
+
+    register: Register
+    dtype: torch.dtype
+    channels: int
+
+    @property
+    def example(self) -> NoReturn:
+        raise UnprovenError("a transformed image is used further")
+
+
+class Accessor(NamedTuple):
+    """`iloc`, `loc`, `iat` or `at`."""
+
+    owner: Any
+    name: str
+
+
+class Method(NamedTuple):
+    """A method of an array, a container or a pandas object."""
+
+    owner: Any
+    name: str
+
+
+class BoundFunction(NamedTuple):
+    function: Any
+    receiver: Any
+
+
+PER_SAMPLE = (Array, Item, Cells, Picture, Rendered)
+Positions = NDArray[np.int64]
+
+
+def is_per_sample(value: Any) -> bool:
+    if type(value) is slice:
+        return is_per_sample((value.start, value.stop, value.step))
+    if type(value) in (tuple, list, dict):
+        parts: Iterable[Any] = value.values() if type(value) is dict else value
+        return any(map(is_per_sample, parts))
+    return isinstance(value, PER_SAMPLE)

@@ -1,0 +1,1 @@
+"""Numbers, labels and columns as people hold them."""

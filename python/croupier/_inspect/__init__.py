@@ -1,0 +1,1 @@
+"""Looking into the user's objects without running their code."""

@@ -1,0 +1,43 @@
+"""Calling a `collate_fn` for the loader, and collecting its warnings."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+from croupier._run.result import Result
+from croupier._run.timing import Timing
+from croupier._torch.memory import Allocator
+from croupier.collate._context import CURRENT, Collation
+
+
+@dataclass(slots=True, eq=False)
+class Collator:
+    """The user's `collate_fn`, run so that Croupier's collate functions can see the loader."""
+
+    collate_fn: Callable[[Any], Any]
+    allocate: Allocator | None = None
+    # See `Collation`.
+    later_options: Container[str] = ()
+    # Whether a batch of which nothing is left should come with a spare.
+    needs_spare: bool = False
+    timing: Timing = field(default_factory=Timing)
+    _make_spare: Callable[[], Any] | None = None
+
+    def __call__(self, samples: Any, keys: Sequence[Any] | None = None) -> Any:
+        collation = Collation(self.allocate, samples, keys, self.later_options)
+        token, timing, start = CURRENT.set(collation), self.timing, perf_counter()
+        try:
+            batch = self.collate_fn(samples)
+        finally:
+            CURRENT.reset(token)
+        timing.collate += perf_counter() - start
+        timing.skipped += collation.skipped
+        is_skipped = batch is None and collation.has_nothing_left
+        if self.needs_spare:
+            self._make_spare = collation.make_again or self._make_spare
+            if is_skipped and self._make_spare is not None:
+                batch = self._make_spare()
+        if collation.warnings or is_skipped:
+            return Result(batch, warnings=collation.warnings, is_skipped=is_skipped)
+        return batch

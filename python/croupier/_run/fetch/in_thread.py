@@ -1,0 +1,64 @@
+"""Fetching on a worker thread, which has to leave the global generators unseeded."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.containers import compile_dataset
+from croupier._graph.lower.builder import BatchLayout
+from croupier._images.kernel import GENERATOR
+from croupier._index.seeding import torch_seed_for
+from croupier._run.fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.tasks import Task, TaskFetcher
+from croupier._run.fetch.whole_batch import WholeBatchFetcher
+from croupier._run.result import Result, apply_to_batch
+
+_NOT_GATHERED = object()
+
+
+class _GatherOnly(WholeBatchFetcher):
+    def _fall_back(self, keys: Any) -> Any:
+        return _NOT_GATHERED
+
+
+@dataclass(eq=False)
+class ThreadFetcher:
+    per_sample: PerSampleFetcher
+    # None if the dataset cannot be gathered.
+    layout: BatchLayout | None
+    pin: Callable[[Any], Any] | None
+
+    def answer(self, given: Any, accelerator: int | None) -> Result | Task:
+        """Returns the task itself if the dataset's own code would have to run under its seed."""
+        task, timing = given if type(given) is Task else Task(given), self.per_sample.collate.timing
+        if accelerator is not None:
+            torch.accelerator.set_device_index(accelerator)
+        if task.seed is not None:
+            GENERATOR.get().manual_seed(torch_seed_for(task.seed))
+        fetch = partial(timing.make, self._gather if task.seed is not None else self._fetch)
+        result: Result = TaskFetcher(fetch, None, None, restores=False).answer(
+            Task(task.keys, None, task.after)
+        )
+        if result.batch is _NOT_GATHERED:
+            return task
+        if self.pin is not None:
+            apply_to_batch(partial(timing.timed, "transfer", self.pin), result)
+        result.timing = timing.take()
+        return result
+
+    def _fetch(self, keys: Any) -> Any:
+        batch = self._gather(keys)
+        return self.per_sample.fetch(keys) if batch is _NOT_GATHERED else batch
+
+    @cached_property
+    def _gather(self) -> Callable[[Any], Any]:
+        if self.layout is not None:
+            with contextlib.suppress(NotGatherableError):
+                compiled = compile_dataset(self.per_sample.dataset, self.layout)
+                return _GatherOnly(compiled, self.per_sample).fetch
+        return lambda _: _NOT_GATHERED

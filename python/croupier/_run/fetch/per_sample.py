@@ -1,0 +1,198 @@
+"""Fetching a batch with the dataset's own code, in torch's order, and naming what fails."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral
+from operator import length_hint
+from time import perf_counter
+from typing import Any
+
+import torch.utils.data as torch_data
+
+from croupier._core import index_array, locate_one, pick
+from croupier._images.datasets import fuses_by_itself, read_fused
+from croupier._index.seeding import mark_of_global_generators
+from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.failed_files import name_files
+from croupier._run.timing import Timing
+from croupier._torch.settings import new_settings
+from croupier._torch.unpatched import unpatched
+from croupier.dataset import ConcatDataset, Subset
+from croupier.dataset._subset import keys_of
+
+# Watching takes some tens of microseconds, and so under 1% of this.
+_SECONDS_BETWEEN_WATCHES = 0.005
+
+
+@dataclass(slots=True)
+class PerSampleFetcher:
+    dataset: Any
+    collate: Collator
+    is_batched: bool
+    # When the last watched batch began. The first batch of a pass is left to start quickly.
+    _watched_at: float = field(default_factory=perf_counter)
+
+    def fetch(self, keys: Any) -> Any:
+        """Now and then it watches for draws, since `explain()` must not advise freezing any."""
+        if (now := perf_counter()) - self._watched_at < _SECONDS_BETWEEN_WATCHES:
+            return self._fetch(keys)
+        self._watched_at, timing, before = now, self.collate.timing, mark_of_global_generators()
+        batch = self._fetch(keys)
+        timing.watched_batches += 1
+        timing.drawing_batches += mark_of_global_generators() != before
+        return batch
+
+    def _fetch(self, keys: Any) -> Any:
+        timing = self.collate.timing
+        if not self.is_batched:
+            (samples,), known_keys = _read_each(self.dataset, [keys], [keys], timing), None
+        else:
+            known_keys = keys if type(keys) is list else None
+            try:
+                samples = _read(self.dataset, keys, known_keys, timing)
+            except TypeError as error:
+                if isinstance(keys, Integral):
+                    error.add_note("batch_sampler= gave a single index; pass it as sampler=")
+                raise
+        try:
+            batch = self.collate(samples, known_keys)
+        except StopIteration as error:
+            _blame(error, f"collate_fn, for the indices {keys!r}")
+            raise
+        except Exception as error:
+            name_files(error)  # Pillow reads a file only when its pixels are needed.
+            raise
+        timing.per_sample_batches += 1
+        return batch
+
+
+def _read(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing) -> Any:
+    """The samples at `keys`, which the loader asked for as `outer_keys`."""
+    # Going through torch's containers here shows which index failed, and needs no recursion.
+    while (getitems := _getitems_of(dataset)) is not None:
+        methods = getattr(type(dataset), "__getitem__", None), getattr(getitems, "__func__", None)
+        is_bound = type(keys) is list and getattr(getitems, "__self__", None) is dataset
+        if is_bound and methods in _SUBSET_METHODS:
+            dataset, keys = dataset.dataset, _keys_in_parent(dataset, keys)
+        elif is_bound and methods == _STACK_METHODS:
+            return _read_stack(dataset, keys, outer_keys, timing)
+        else:
+            timing.samples += length_hint(keys)
+            try:
+                return getitems(keys)
+            except Exception as error:
+                _blame(error, f"{type(dataset).__name__}.__getitems__, for the indices {keys!r}")
+                raise
+    return _read_each(dataset, keys, outer_keys, timing)
+
+
+def _getitems_of(dataset: Any) -> Any:
+    """The dataset's `__getitems__`, unless it would bypass the dataset's own `__getitem__`."""
+    if not (getitems := getattr(dataset, "__getitems__", None)):
+        return None
+    cls = type(dataset)
+    if not hasattr(cls, "__getitems__"):
+        # If the instance has none either, a `__getattr__` took it from a dataset inside.
+        return getitems if "__getitems__" in getattr(dataset, "__dict__", ()) else None
+    known_getitem = _GETITEM_BESIDE.get(getattr(getitems, "__func__", None))
+    return getitems if known_getitem in (None, getattr(cls, "__getitem__", None)) else None
+
+
+def _read_each(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing) -> list[Any]:
+    samples: list[Any] = []
+    is_nested = getattr(type(dataset), "__getitem__", None) in _LOOKUPS or fuses_by_itself(dataset)
+    longest, slowest, before = -1.0, None, perf_counter()
+    for key in keys:
+        try:
+            samples.append(_read_nested(dataset, key) if is_nested else dataset[key])
+        except Exception as error:
+            place = f"{type(dataset).__name__}.__getitem__, at index {key!r}"
+            if outer_keys is not None and (outer := outer_keys[len(samples)]) is not key:
+                place += f", which is index {outer!r} of the loader's dataset"
+            _blame(error, place)
+            raise
+        now = perf_counter()
+        if now - before > longest:
+            longest, slowest = now - before, outer_keys[len(samples) - 1] if outer_keys else key
+        before = now
+    if samples:
+        timing.samples += len(samples)
+        timing.note_read(longest, slowest)
+    return samples
+
+
+def _read_nested(dataset: Any, key: Any) -> Any:
+    """`dataset[key]` by a loop, since repeated `+` nests deeper than Python can recurse."""
+    while look_up := _LOOKUPS.get(getattr(type(dataset), "__getitem__", None)):
+        if (inner := look_up(dataset, key)) is None:
+            break
+        dataset, key = inner
+    return read_fused(dataset, key)
+
+
+def _in_concat(concat: Any, key: Any) -> tuple[Any, Any] | None:
+    if (place := locate_one(concat.cumulative_sizes, key)) is None:
+        return None
+    return concat.datasets[place[0]], place[1]
+
+
+def _in_subset(subset: Any, key: Any) -> tuple[Any, Any] | None:
+    return (subset.dataset, keys_of(subset)[key]) if type(key) is int else None
+
+
+def _keys_in_parent(subset: Any, keys: list[Any]) -> list[Any]:
+    table = keys_of(subset)
+    positions = index_array(keys) if type(table) is list else None
+    try:
+        # `pick` leaves the pages of a list of indices shared among forked workers.
+        return [table[key] for key in keys] if positions is None else pick(table, positions)
+    except Exception as error:
+        _blame(error, f"Subset.indices, of length {len(table)}, for the indices {keys!r}")
+        raise
+
+
+def _read_stack(
+    stack: Any, keys: list[Any], outer_keys: list[Any] | None, timing: Timing
+) -> list[Any]:
+    is_dict = isinstance(stack.datasets, dict)
+    columns = []
+    for part in stack.datasets.values() if is_dict else stack.datasets:
+        columns.append(_read(part, keys, outer_keys, timing))
+        if len(columns[-1]) != len(keys):
+            raise ValueError(
+                f"{type(part).__name__}.__getitems__ gave {len(columns[-1])} samples "
+                f"for {len(keys)} indices"
+            )
+    rows = zip(*columns, strict=True)
+    return [dict(zip(stack.datasets, row, strict=True)) for row in rows] if is_dict else list(rows)
+
+
+def _known(cls: type, method: str) -> object:
+    """A class with a setting that Croupier does not know is read by its own code."""
+    return object() if new_settings(cls) else unpatched(cls, method)
+
+
+def _methods_of(cls: type) -> tuple[object, object]:
+    return _known(cls, "__getitem__"), _known(cls, "__getitems__")
+
+
+_SUBSET_METHODS = [_methods_of(torch_data.Subset), _methods_of(Subset)]
+_STACK_METHODS = _methods_of(torch_data.StackDataset)
+_GETITEM_BESIDE = {getitems: getitem for getitem, getitems in [*_SUBSET_METHODS, _STACK_METHODS]}
+_LOOKUPS: dict[object, Callable[[Any, Any], tuple[Any, Any] | None]] = {
+    _known(cls, "__getitem__"): look_up
+    for cls, look_up in (
+        (torch_data.ConcatDataset, _in_concat),
+        (ConcatDataset, _in_concat),
+        (torch_data.Subset, _in_subset),
+        (Subset, _in_subset),
+    )
+}
+
+
+def _blame(error: Exception, place: str) -> None:
+    # Let out as it is, StopIteration would just end the epoch.
+    if isinstance(error, StopIteration):
+        raise RuntimeError(f"StopIteration was raised in {place}") from error
+    error.add_note(f"Raised in {place}")
+    name_files(error)

@@ -1,0 +1,110 @@
+"""Fetching in torch's worker processes."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+
+from croupier._run.executor import Work, WorkerSlot
+from croupier._run.result import apply_to_batch
+from croupier._run.transport.channel import ChannelContext, ResultChannel
+from croupier._run.transport.files import memmaps_pickled_by_path
+from croupier._run.worker import WorkerSetup
+from croupier._torch.loader import LoaderView
+from croupier._torch.pool import WorkerPool
+from croupier._torch.tensors import default_device_type
+
+
+@dataclass(slots=True)
+class ProcessExecutor:
+    view: LoaderView
+    # Applied to each batch on torch's pinning thread.
+    pin: Callable[[Any], Any] | None
+    # If these differ from those of a persistent pool, new workers start.
+    options: object
+
+    def run(self, work: Work, slot: WorkerSlot) -> Iterator[Any]:
+        states = work.worker_states or [None] * self.view.num_workers
+        starts = [None] * len(states) if work.streams is None else work.streams.starts
+        briefings = [
+            WorkerSetup(work.dataset_epoch, state, work.is_mid_epoch, start)
+            for state, start in zip(states, starts, strict=True)
+        ]
+        view = self.view.over(_Tasks(work.tasks), generator=work.generator)
+        options = self.options, work.streams and work.streams.pool_seed
+        if type(slot.pool) is WorkerPool and slot.pool_options == options and _is_free(slot, work):
+            slot.pool.start_pass(view, briefings)
+        else:
+            slot.pool = None
+            # A new worker has the epoch already, unless a state replaces it.
+            slot.pool = self._start(
+                view, [each if each.states else each._replace(epoch=None) for each in briefings]
+            )
+        results = _Results(slot.pool)
+        slot.pool_options, slot.reader, slot.has_drawn_seed = options, weakref.ref(results), True
+        return results
+
+    def _start(self, view: LoaderView, briefings: list[WorkerSetup]) -> WorkerPool:
+        channel = ResultChannel(self.pin and partial(_Pinnable, self.pin))
+        context = ChannelContext(view.multiprocessing_context, channel)
+        view = LoaderView(
+            view,
+            multiprocessing_context=context,
+            pin_memory=self.pin is not None,
+            pin_memory_device="",
+        )
+        # torch draws the workers' seed into a tensor, which on the meta device has no value.
+        is_meta = default_device_type() == "meta"
+        with (
+            torch.device("cpu") if is_meta else contextlib.nullcontext(),
+            memmaps_pickled_by_path(),
+        ):
+            return WorkerPool(view, briefings)
+
+
+def _is_free(slot: WorkerSlot, work: Work) -> bool:
+    is_busy = slot.reader is not None and slot.reader() is not None
+    # Only a new worker can have the main process's state.
+    needs_new_workers = any(each is None for each in work.worker_states or ())
+    return slot.pool.is_reusable and not (is_busy or needs_new_workers)
+
+
+@dataclass(slots=True)
+class _Tasks:
+    """What torch's pool takes for the sampler."""
+
+    tasks: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.tasks()
+
+
+class _Results:
+    """One pass's hold on a pool."""
+
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._pool)
+
+
+@dataclass(slots=True)
+class _Pinnable:
+    """torch's thread calls `pin_memory` on this, so an error there keeps its position.
+
+    It is no tuple, since torch before 2.11 goes into one before it looks for that method.
+    """
+
+    pin: Callable[[Any], Any]
+    result: Any
+
+    def pin_memory(self) -> Any:
+        return apply_to_batch(self.pin, self.result)

@@ -1,0 +1,1 @@
+"""Reading an iterable dataset, and finding a place in it again."""

@@ -1,0 +1,191 @@
+"""One process's copy of an iterable dataset: taking its state, and putting it back."""
+
+import contextlib
+import pickle
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from croupier._index.held_generators import held_generators
+from croupier._index.seeding import Seedable, as_seedable
+from croupier._index.user_state import is_same, is_stateful, load_state, state_of
+from croupier._inspect.datasets import datasets_within
+from croupier._inspect.samples import map_leaves
+from croupier._run.streams.fetcher import samples_of
+from croupier._run.streams.hugging_face import (
+    forget_loaded_state,
+    hugging_face_streams,
+    why_state_is_partial,
+)
+from croupier._run.streams.place import Snapshot, StreamPlace
+
+
+class _InnerStream(NamedTuple):
+    """Its state says where the next pass begins only if it goes on from where it was left."""
+
+    stream: Any
+
+    def get_state(self) -> Any:
+        with contextlib.suppress(AttributeError):  # `state_dict` may need what `__iter__` sets up.
+            return state_of(self.stream)
+
+    def set_state(self, state: Any) -> None:
+        if is_same(present := self.get_state(), state):
+            return
+        load_state(self.stream, state)
+        if not is_same(self.get_state(), state):
+            # It starts over at each `iter()` except the one after a load, so that one is used up.
+            load_state(self.stream, state if present is None else present)
+            next(iter(self.stream), None)
+
+
+class StreamCopy:
+    """It lasts from pass to pass, since a dataset may carry something over, such as a counter."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self._is_state_whole = why_state_is_partial(dataset) is None
+        self.has_own_state = is_stateful(dataset) and self._is_state_whole
+        # Where the last read left the dataset. None if that is not a place of any pass.
+        self.place: StreamPlace | None = None
+        # Counts the calls of `iter(dataset)`, so that a pass notices those of another.
+        self.openings = 0
+        # What else has a state: generators, and the streams inside one that has none of its own.
+        self._held: list[Seedable | _InnerStream] = []
+        self._initial: dict[str, Any] = {}
+        self._has_loaded = False
+
+    def has_stateful(self, iterator: object) -> bool:
+        return is_stateful(iterator) and iterator is not self.dataset and self._is_state_whole
+
+    def held_states(self) -> tuple[Any, ...]:
+        return tuple(_without_arrays(each.get_state()) for each in self._held)
+
+    def snapshot(self, place: StreamPlace, iterator: Any, **states: Any) -> Snapshot:
+        if self.has_own_state:
+            states["dataset"] = self.dataset.state_dict()
+        if self.has_stateful(iterator):
+            states["iterator"] = iterator.state_dict()
+        states["held"] = self.held_states()
+        return Snapshot(place.samples, place.checksum, pickle.dumps(states))
+
+    def snapshot_before_opening(self, place: StreamPlace) -> Snapshot | None:
+        with contextlib.suppress(Exception):  # `state_dict` may need what `__iter__` sets up.
+            return self.snapshot(place, None)
+        return None
+
+    def open(self, snapshot: Snapshot | None = None) -> Iterator[Any]:
+        self.place, self.openings = None, self.openings + 1
+        states = {} if snapshot is None else snapshot.states()
+        held = states.get("held", ())
+        if "dataset" in states:
+            self._set_held(held)
+            self._load(states)
+            # The dataset has the last word on a generator that its own load has moved.
+            pairs = zip(held, self.held_states(), strict=False)
+            held = [saved if is_same(saved, now) else None for saved, now in pairs]
+        iterator: Any = iter(self.dataset)
+        if iterator is self.dataset and snapshot is not None and snapshot.samples:
+            self._load(snapshot.states())  # Its `__iter__` may have gone back to the start.
+        elif "iterator" in states:
+            iterator.load_state_dict(states["iterator"])
+        self._set_held(held)
+        return iterator  # type: ignore[no-any-return]
+
+    def get_ready(self, place: StreamPlace) -> None:
+        """Call it first in each pass."""
+        last = place if place.samples else place.previous
+        generators = _generators_outside_state(
+            self.dataset, self.has_own_state, last and len(last.held)
+        )
+        self._held = list(filter(None, map(as_seedable, generators)))
+        if not self.has_own_state:
+            self._held += map(_InnerStream, _stateful_streams_within(self.dataset))
+        if self.openings == 0 and (initial := self.snapshot_before_opening(StreamPlace(0))):
+            self._initial = initial.states()
+
+    def restore_to_pass_start(self, previous: StreamPlace | None) -> None:
+        """Leaves the dataset as the pass before left it, or else as it was before the first."""
+        if previous is None:
+            if self.openings:
+                self._load(pickle.loads(pickle.dumps(self._initial)))
+                self._set_held(self._initial.get("held", ()))
+        elif self.place is None or not self.place.is_at(previous):
+            if self.has_own_state:
+                self._replay_end_of(previous)
+            self._set_held(previous.held)
+        self.forget_load()
+
+    def _replay_end_of(self, place: StreamPlace) -> None:
+        """Loading the last state would not do: a dataset may take that for the place at which its
+        next `iter()` is to start, and so give an empty pass."""
+        older = place.snapshots[0]
+        # One read more runs what follows the dataset's loop.
+        reads = place.samples - older.samples + (1 if place.is_exhausted else 0)
+        try:
+            deque(islice(samples_of(self.open(older)), reads), maxlen=0)
+        except Exception:
+            if not place.has_failed:
+                raise
+
+    def _load(self, states: dict[str, Any]) -> None:
+        if "dataset" in states:
+            self._has_loaded = True
+            self.dataset.load_state_dict(states["dataset"])
+
+    def _set_held(self, states: Sequence[Any]) -> None:
+        for holder, state in zip(self._held, states, strict=False):
+            if state is not None:
+                holder.set_state(state)
+
+    def forget_load(self) -> None:
+        """Call it once the dataset has acted on a loaded state."""
+        if self._has_loaded:
+            self._has_loaded = False
+            forget_loaded_state(self.dataset)
+
+
+def _stateful_streams_within(dataset: Any) -> list[Any]:
+    start_over = set(map(id, hugging_face_streams(dataset)))
+    streams = (each for each in datasets_within(dataset)[1:] if isinstance(each, IterableDataset))
+    return [each for each in streams if is_stateful(each) and id(each) not in start_over]
+
+
+def _generators_outside_state(dataset: Any, has_own_state: bool, count: int | None) -> list[Any]:
+    """`count` is how many the last place has states for. They stay the same throughout a run."""
+    streams = hugging_face_streams(dataset)  # They draw from copies of their generators.
+    if not has_own_state:
+        return held_generators([[dataset]], lambda each: any(each is other for other in streams))
+    attributes = {} if streams[:1] == [dataset] else getattr(dataset, "__dict__", {})
+    generators = held_generators([list(attributes.values())])
+    is_covered = [_is_in_state(dataset, each) for each in generators]
+    uncovered_first = sorted(range(len(generators)), key=is_covered.__getitem__)
+    chosen = uncovered_first[: is_covered.count(False) if count is None else count]
+    return [generators[at] for at in sorted(chosen)]
+
+
+def _is_in_state(dataset: Any, generator: Any) -> bool:
+    """Whether `dataset.state_dict()` changes with the generator, which is left as it was."""
+    seedable = as_seedable(generator)
+    assert seedable is not None
+    original, states = seedable.get_state(), []
+    try:
+        for seed in range(2):
+            seedable.seed(seed)
+            states.append(pickle.dumps(dataset.state_dict()))
+    except Exception:  # `state_dict` may need what `__iter__` sets up.
+        return False
+    finally:
+        seedable.set_state(original)
+    return not is_same(*map(pickle.loads, states))
+
+
+def _without_arrays(state: Any) -> Any:
+    """`torch.load` refuses NumPy's arrays."""
+    if not isinstance(state, dict):
+        return state
+    return map_leaves(lambda leaf: leaf.tolist() if type(leaf) is np.ndarray else leaf, state)

@@ -1,0 +1,42 @@
+"""Where a `datasets.IterableDataset` differs from other streams that have a state."""
+
+import sys
+from typing import Any
+
+from croupier._inspect.datasets import datasets_within
+from croupier._torch.private import lacks
+
+
+def hugging_face_streams(dataset: Any) -> list[Any]:
+    if (module := sys.modules.get("datasets.iterable_dataset")) is None:
+        return []
+    return [each for each in datasets_within(dataset) if isinstance(each, module.IterableDataset)]
+
+
+def why_state_is_partial(dataset: Any) -> str | None:
+    """A clause, if a stream's state leaves out samples that it has read, or may do so."""
+    if not (stages := hugging_face_streams(dataset)):
+        return None
+    module = sys.modules["datasets.iterable_dataset"]
+    if (shuffler := getattr(module, "BufferShuffledExamplesIterable", None)) is None:
+        return lacks("datasets", "BufferShuffledExamplesIterable")
+    for stage in stages:
+        if isinstance(stage, shuffler):
+            return "its state lacks its shuffle buffer"
+        for value in vars(stage).values():
+            parts = value if isinstance(value, list | tuple) else [value]
+            inner = [each for each in parts if _is_stage(each, module.__name__)]
+            stages += [each for each in inner if not any(each is other for other in stages)]
+    return None
+
+
+def _is_stage(value: object, module: str) -> bool:
+    return any(cls.__module__ == module for cls in type(value).__mro__) and hasattr(
+        value, "__dict__"
+    )
+
+
+def forget_loaded_state(dataset: Any) -> None:
+    """It would start every later pass of the epoch from there."""
+    for stream in hugging_face_streams(dataset):
+        stream.load_state_dict(None)

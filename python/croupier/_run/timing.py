@@ -1,0 +1,84 @@
+"""What fetching costs. Each worker sends its share along with its batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from heapq import nlargest
+from time import perf_counter, thread_time
+from typing import Any, NamedTuple
+
+from croupier._inputs.numbers import to_python_scalar
+
+_MOST_SLOW_READS = 5
+
+
+class SlowRead(NamedTuple):
+    seconds: float
+    key: Any
+
+
+@dataclass(slots=True)
+class Timing:
+    """Sums of seconds, and a few counts."""
+
+    fetch_and_collate: float = 0.0
+    # The part of that in which the thread computed.
+    cpu: float = 0.0
+    collate: float = 0.0
+    transport: float = 0.0
+    transfer: float = 0.0
+    transform: float = 0.0
+    # The part of `transfer` that was spent waiting for the model's work on the GPU.
+    gpu_behind: float = 0.0
+    per_sample_batches: int = 0
+    # Those that were read one at a time, and those that `SkipNone` left out.
+    samples: int = 0
+    skipped: int = 0
+    # Batches during which the global generators were watched, and those of them that drew.
+    watched_batches: int = 0
+    drawing_batches: int = 0
+    # The slowest first, and at most one from each batch.
+    slow_reads: list[SlowRead] = field(default_factory=list)
+
+    @property
+    def has_drawn(self) -> bool | None:
+        """None if no batch was watched."""
+        return self.drawing_batches > 0 if self.watched_batches else None
+
+    def make(self, fetch: Callable[[Any], Any], task: Any) -> Any:
+        start, cpu_start = perf_counter(), thread_time()
+        try:
+            return fetch(task)
+        finally:
+            self.cpu += thread_time() - cpu_start
+            self.fetch_and_collate += perf_counter() - start
+
+    def timed(self, stage: str, function: Callable[[Any], Any], value: Any) -> Any:
+        """Adds the time of the call to the field that `stage` names."""
+        start = perf_counter()
+        try:
+            return function(value)
+        finally:
+            setattr(self, stage, getattr(self, stage) + perf_counter() - start)
+
+    def note_read(self, seconds: float, key: Any) -> None:
+        reads = self.slow_reads
+        if len(reads) < _MOST_SLOW_READS or seconds > reads[-1].seconds:
+            read = SlowRead(seconds, to_python_scalar(key))
+            self.slow_reads = nlargest(_MOST_SLOW_READS, [*reads, read], lambda each: each.seconds)
+
+    def take(self) -> tuple[Any, ...]:
+        """The fields, for `add`. They start again from zero."""
+        taken = tuple(getattr(self, name) for name in _SUMS), list(map(tuple, self.slow_reads))
+        Timing.__init__(self)
+        return taken
+
+    def add(self, taken: tuple[Any, ...]) -> None:
+        sums, reads = taken
+        for name, amount in zip(_SUMS, sums, strict=True):
+            if amount:
+                setattr(self, name, getattr(self, name) + amount)
+        for read in reads:
+            self.note_read(*read)
+
+
+_SUMS = [name for name in Timing.__dataclass_fields__ if name != "slow_reads"]

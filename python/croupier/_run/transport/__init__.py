@@ -1,0 +1,1 @@
+"""The way from worker processes to the main one."""

@@ -1,0 +1,109 @@
+"""A worker's result as one message. Small tensors go inside it, and large ones as torch sends them.
+
+torch passes a file descriptor for each tensor, which costs about 400 µs and is held for as long as
+the tensor lives.
+"""
+
+import ctypes
+import io
+import os
+import pickle
+import struct
+import sys
+import time
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+
+from croupier._inspect.arrays import is_raw_cpu_tensor
+from croupier._torch.memory import INLINE_BYTES
+from croupier._torch.workers import shared_memory_handle
+
+_SECONDS = struct.Struct("d")
+
+
+class _Pickler(ForkingPickler):
+    def __init__(self, buffer: io.BytesIO) -> None:
+        super().__init__(buffer)
+        # By address. Pickle sends each of these once, however many views refer to it.
+        self._whole_storages: dict[int, torch.Tensor] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not is_raw_cpu_tensor(value):
+            return NotImplemented
+        if value.nbytes > INLINE_BYTES:
+            return _received, shared_memory_handle(value)
+        # Each column of a table spans nearly all of it.
+        if _span(value) > 2 * value.nbytes:
+            if (storage := value.untyped_storage()).nbytes() > INLINE_BYTES:
+                value = value.contiguous()
+            else:
+                whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+                whole = self._whole_storages.setdefault(storage.data_ptr(), whole)
+                return _view, (whole, value.dtype, value.storage_offset(), *_axes(value))
+        return _tensor, (
+            ctypes.string_at(value.data_ptr(), _span(value)),
+            value.dtype,
+            *_axes(value),
+        )
+
+
+def _axes(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(tensor.shape), tensor.stride()
+
+
+def _span(tensor: torch.Tensor) -> int:
+    """The bytes from the first element to the end of the last."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    steps = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return (steps + 1) * tensor.itemsize
+
+
+def _tensor(
+    data: bytes, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> torch.Tensor:
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    ctypes.memmove(tensor.data_ptr(), data, len(data))
+    return tensor
+
+
+def _view(
+    whole: torch.Tensor,
+    dtype: torch.dtype,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> torch.Tensor:
+    storage: Any = whole.untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+
+
+def _received(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:
+    """A program that keeps its batches would run out of descriptors, so then they are copied."""
+    tensor = rebuild(*arguments)
+    return tensor.clone() if _are_descriptors_scarce() else tensor
+
+
+def _are_descriptors_scarce() -> bool:
+    if sys.platform == "win32":
+        return False
+    lowest_free = os.open(os.devnull, os.O_RDONLY)
+    os.close(lowest_free)
+    return lowest_free > os.sysconf("SC_OPEN_MAX") // 2
+
+
+def encode(result: object) -> memoryview:
+    """The pickle is followed by the seconds that it took."""
+    buffer, start = io.BytesIO(), time.perf_counter()
+    _Pickler(buffer).dump(result)
+    buffer.write(_SECONDS.pack(time.perf_counter() - start))
+    return buffer.getbuffer()
+
+
+def decode(message: bytes) -> tuple[Any, float]:
+    return pickle.loads(message), _SECONDS.unpack_from(message, -_SECONDS.size)[0]

@@ -1,0 +1,145 @@
+"""What runs inside torch's worker processes."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from multiprocessing import parent_process
+from queue import Empty
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.containers import Planning
+from croupier._graph.lower.builder import BatchLayout
+from croupier._index.user_state import is_stateful, load_state
+from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
+from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.gradual import GradualFetcher
+from croupier._run.fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.tasks import Task, TaskFetcher
+from croupier._run.fetch.whole_batch import WholeBatchFetcher
+from croupier._run.result import Result
+from croupier._run.sampler_errors import SAMPLER_ERROR
+from croupier._run.streams.resumable import StreamStart
+from croupier._run.timing import Timing
+from croupier._run.transport.files import unshare_read_offsets
+from croupier._torch.workers import WorkerFailure, set_worker_info, worker_info
+
+
+class WorkerSetup(NamedTuple):
+    """What a worker's copy of the dataset is told before a pass."""
+
+    epoch: int | None = None
+    # One for each dataset that has `state_dict`.
+    states: list[Any] | None = None
+    # If so, the states were taken after `set_epoch`, which must not undo them.
+    is_mid_epoch: bool = False
+    stream: StreamStart | None = None
+
+    def apply(self, dataset: Any) -> None:
+        if self.epoch is not None and self.is_mid_epoch:
+            give_epoch_to_datasets(dataset, self.epoch)
+        if self.states is not None:
+            for holder, state in zip(stateful_datasets(dataset), self.states, strict=True):
+                load_state(holder, state)
+        if self.epoch is not None and not self.is_mid_epoch:
+            give_epoch_to_datasets(dataset, self.epoch)
+
+
+def stateful_datasets(dataset: Any) -> list[Any]:
+    return list(filter(is_stateful, datasets_within(dataset)))
+
+
+# The last briefing and the last task that this worker process has received.
+MAIL = SimpleNamespace(briefing=None, task=None)
+
+
+class Inbox(NamedTuple):
+    """A worker's queue of tasks, from which briefings are taken before torch's loop sees them."""
+
+    queue: Any
+
+    def get(self, timeout: float) -> Any:
+        while type(message := self._receive(timeout)) is WorkerSetup:
+            MAIL.briefing = message
+            message.apply(worker_info().dataset)
+        if type(message) is tuple:
+            MAIL.task = message[1]
+        return message
+
+    def _receive(self, timeout: float) -> Any:
+        try:
+            return self.queue.get(timeout=timeout)
+        except Empty:
+            # torch watches the parent, but a fork server outlives a main process that was killed.
+            if (main := parent_process()) is not None and not main.is_alive():
+                raise SystemExit from None
+            raise
+
+
+@dataclass(eq=False)
+class WorkerDataset:
+    """Stands in for a map-style dataset, and answers each task with its result."""
+
+    dataset: Any
+    collate: Collator
+    is_batched: bool
+    # None if the loader's options rule out gathering.
+    layout: BatchLayout | None
+    reports_state: bool
+
+    @cached_property
+    def _answer(self) -> Callable[[Task], Result]:
+        """Made at the first batch, since `worker_init_fn` may change the dataset."""
+        dataset, collate_fn = self.dataset, self.collate.collate_fn
+        per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched)
+        fetch: Callable[[Any], Any] = per_sample.fetch
+        compiled = None
+        if self.layout is not None:
+            with contextlib.suppress(NotGatherableError):
+                if (compiled := (planning := Planning(dataset, self.layout)).go_on()) is None:
+                    fetch = GradualFetcher(planning, per_sample).fetch
+                else:
+                    fetch = WholeBatchFetcher(compiled, per_sample).fetch
+        answer = TaskFetcher(fetch, dataset, collate_fn, restores=False).answer
+        if compiled is None or compiled.draws:
+            return answer
+        return lambda task: answer(Task(task.keys, None, task.after))
+
+    @cached_property
+    def _stateful(self) -> list[Any]:
+        return stateful_datasets(self.dataset)
+
+    def __getitem__(self, task: Any) -> Any:
+        if task is SAMPLER_ERROR:
+            return task
+        timing = self.collate.timing
+        result = timing.make(self._answer, task if type(task) is Task else Task(task))
+        if self.reports_state:
+            result.worker_state = worker_info().id, [each.state_dict() for each in self._stateful]
+        return sent_from_worker(result, timing)
+
+    __getitems__ = __getitem__
+
+
+def sent_from_worker(result: Result, timing: Timing) -> Result:
+    if isinstance(error := result.error, Exception):
+        result.error = WorkerFailure(error, f"in DataLoader worker process {worker_info().id}")
+    result.timing = timing.take()
+    return result
+
+
+def start_worker(worker_init_fn: Callable[[int], None] | None, worker_id: int) -> None:
+    """It holds no dataset, since the process keeps it to the end, and the dataset must be freed."""
+    stand_in: Any = worker_info().dataset
+    set_worker_info(dataset=stand_in.dataset)
+    # The workers of a stream may share an offset on purpose, to take turns at one file.
+    if isinstance(stand_in, WorkerDataset):
+        unshare_read_offsets()
+    if worker_init_fn is not None:
+        worker_init_fn(worker_id)
+
+
+def unchanged(result: Any) -> Any:
+    return result

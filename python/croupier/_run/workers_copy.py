@@ -1,0 +1,157 @@
+"""A copy of a dataset that is what a worker process would have: later edits do not reach it.
+
+The main process gathers from such a copy when it does the work of `num_workers` itself. Only the
+objects that a batch reads are copied, and none of the user's code runs.
+"""
+
+import copy
+import ctypes
+import multiprocessing
+from collections import OrderedDict, defaultdict
+from enum import Enum
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from croupier._graph.lower.builder import CompiledDataset
+from croupier._graph.ops.arrow import is_arrow_dataset
+from croupier._graph.ops.dataframes import is_table
+from croupier._images.fused import unfused
+from croupier._images.transforms import is_of_torchvision
+from croupier._inspect.samples import attributes_of
+from croupier._torch.memory import on_heap
+
+# Copying more takes longer than forking workers, which share the data's pages.
+MOST_BYTES = 200_000_000
+# Checking and copying one item of a list takes as long as copying so many bytes of an array.
+_BYTES_FOR_AN_ITEM = 100
+_UNCHANGING = (int, float, str, bytes, range, np.generic, Enum, torch.dtype, torch.Size, type(None))
+_CODE = (FunctionType, ModuleType, type)
+
+
+class NotCopiedError(Exception):
+    """Says in a clause why real workers are needed."""
+
+
+def why_not_copied(dataset: Any, compiled: CompiledDataset) -> str | None:
+    """It copies no data."""
+    try:
+        _Copier(compiled, copies_data=False).copy_of(dataset)
+    except NotCopiedError as error:
+        return str(error)
+    return None
+
+
+def copy_for_workers(dataset: Any, compiled: CompiledDataset) -> Any:
+    """For a dataset to which `why_not_copied` has no objection."""
+    return _Copier(compiled, copies_data=True).copy_of(dataset)
+
+
+class _Copier:
+    def __init__(self, compiled: CompiledDataset, *, copies_data: bool) -> None:
+        self._copies_data, self._bytes = copies_data, 0
+        # A batch may read any item of the data, but only known parts of a holder.
+        self._data = set(map(id, (*compiled.arrays, *compiled.operands, *compiled.tables)))
+        self._read = self._data.union(map(id, compiled.holders))
+        self._copies: dict[int, Any] = {}
+
+    def copy_of(self, value: Any) -> Any:
+        if id(value) not in self._read or isinstance(value, _UNCHANGING + _CODE):
+            return value
+        if id(value) not in self._copies:
+            self._copies[id(value)] = self._new_copy(value)
+        return self._copies[id(value)]
+
+    def _new_copy(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor | np.ndarray):
+            return self._array(value)
+        if is_table(value):
+            return self._table(value)
+        if isinstance(value, list | tuple | dict):
+            return self._container(value)
+        if is_of_torchvision(unfused(value)):
+            return copy.deepcopy(value) if self._copies_data else value
+        is_arrow_table = type(value).__module__ == "datasets.table"  # It never changes.
+        return value if is_arrow_table else self._instance(value)
+
+    def _count(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > MOST_BYTES:
+            raise NotCopiedError("the data is too large to copy")
+
+    def _array(self, array: Any) -> Any:
+        if _is_shared_with_workers(array):
+            return array
+        if isinstance(array, np.ndarray) and array.dtype.hasobject:
+            self._require_unchanging(array.ravel())
+        self._count(array.nbytes)
+        if not self._copies_data:
+            return array
+        if isinstance(array, np.ndarray):
+            return array.copy("K")
+        is_plain = array.is_contiguous() and array.ndim > 0
+        return on_heap(array.shape, array.dtype).copy_(array) if is_plain else array.clone()
+
+    def _table(self, table: Any) -> Any:
+        if np.dtype(object) in (list(table.dtypes) if table.ndim == 2 else [table.dtype]):
+            raise NotCopiedError("a pandas column holds Python objects")
+        self._count(int(np.sum(table.memory_usage())))
+        return table.copy() if self._copies_data else table
+
+    def _container(self, container: Any) -> Any:
+        cls, is_dict = type(container), isinstance(container, dict)
+        if not (isinstance(container, tuple) or cls in (list, dict, OrderedDict, defaultdict)):
+            raise NotCopiedError(f"a {cls.__name__} cannot be copied")
+        if id(container) in self._data:
+            self._require_unchanging(container.values() if is_dict else container)
+            return (
+                container.copy()
+                if self._copies_data and not isinstance(container, tuple)
+                else container
+            )
+        if isinstance(container, tuple):
+            return tuple.__new__(cls, map(self.copy_of, container))
+        twin = container.copy()
+        if not self._read.isdisjoint(map(id, container.values() if is_dict else container)):
+            for key, part in container.items() if is_dict else enumerate(container):
+                twin[key] = self.copy_of(part)
+        return twin
+
+    def _require_unchanging(self, items: Any) -> None:
+        """An item of a second type could also take a branch that the proof has not read."""
+        if not self._copies_data:
+            self._count(_BYTES_FOR_AN_ITEM * len(items))
+            types = set(map(type, items))
+            if len(types) > 1 or not all(issubclass(cls, _UNCHANGING) for cls in types):
+                raise NotCopiedError("a list holds more than numbers or strings of one type")
+
+    def _instance(self, instance: Any) -> Any:
+        cls: Any = type(instance)
+        # A copy's `__del__` could close what the original still needs.
+        is_plain = cls.__new__ in (object.__new__, SimpleNamespace.__new__)
+        if not is_plain or (hasattr(cls, "__del__") and not is_arrow_dataset(instance)):
+            raise NotCopiedError(f"a {cls.__name__} cannot be copied")
+        twin = self._copies[id(instance)] = cls.__new__(cls)
+        stored = getattr(instance, "__dict__", {})
+        for name, value in attributes_of(instance).items():
+            if name in stored:  # A property of the same name must not run.
+                vars(twin)[name] = self.copy_of(value)
+            else:
+                object.__setattr__(twin, name, self.copy_of(value))
+        return twin
+
+
+def _is_shared_with_workers(array: Any) -> bool:
+    """Whether workers would see what is written to it."""
+    if isinstance(array, torch.Tensor):
+        method = multiprocessing.get_start_method(allow_none=True)
+        # A tensor that is sent to a spawned worker moves to shared memory.
+        is_sent = (method or multiprocessing.get_all_start_methods()[0]) != "fork"
+        return is_sent or not array.is_cpu or array.is_shared()
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return isinstance(array, ctypes.Array) or (
+        isinstance(array, torch.Tensor) and array.is_shared()
+    )

@@ -1,0 +1,135 @@
+"""Every change that `explain()` advises keeps the batches. Each is applied here."""
+
+import random
+import re
+import time
+from functools import reduce
+from operator import add
+
+import croupier
+import numpy as np
+import pytest
+import torch
+from croupier._graph.errors import Remedy
+from croupier.dataloader import PassStats, _diagnosis
+from handwritten import dataset_with
+from oracle import assert_same
+from pictures import noise
+from PIL import Image
+from torchvision import transforms
+
+X = torch.arange(12.0).view(6, 2)
+NONE = "change: none is known that keeps the batches"
+
+
+def batches_of(dataset, cls=croupier.DataLoader, **options):
+    torch.manual_seed(0), random.seed(0)
+    loader = cls(dataset, 2, **options)
+    return list(loader), loader.stats().whole_batches
+
+
+def jittered(wrap=lambda transform: transform):
+    steps = [transforms.RandomResizedCrop(4), transforms.ColorJitter(0.5), transforms.ToTensor()]
+    image = Image.fromarray(noise(9, 9, 3))
+    return dataset_with("return self.t(self.image)", t=wrap(transforms.Compose(steps)), image=image)
+
+
+def words():
+    return dataset_with("return len(self.names[i].split()), self.x[i]")
+
+
+PARTS = [croupier.TensorDataset(X[:1])] * 400
+# For each remedy: a dataset that gets it, and that dataset after the change.
+APPLIED = {
+    Remedy.FUSE: (jittered, lambda: jittered(croupier.fuse)),
+    Remedy.JOIN: (lambda: reduce(add, PARTS), lambda: croupier.ConcatDataset(PARTS)),
+    Remedy.KEEP_SOURCE: (
+        lambda: dataset_with("return self.x[i] * 2", has_source=False),
+        lambda: dataset_with("return self.x[i] * 2"),
+    ),
+    Remedy.MATERIALIZE: (words, lambda: croupier.materialize(words())),
+}
+
+
+@pytest.mark.parametrize("remedy", Remedy)
+def test_each_remedy_keeps_the_batches(remedy):
+    before, after = (make() for make in APPLIED[remedy])
+    assert f"change: {remedy.value}" in croupier.DataLoader(before).explain()
+    assert remedy.value not in croupier.DataLoader(after).explain()
+    (expected, _), (batches, whole) = batches_of(before), batches_of(after)
+    assert_same(batches, expected)
+    assert whole == (0 if remedy is Remedy.FUSE else len(batches))
+
+
+def test_a_collate_function_of_the_users_is_not_replaced():
+    text = croupier.DataLoader(X, collate_fn=len).explain()
+    assert NONE in text
+    assert "pass croupier.PadCollate" not in text
+
+
+def test_a_hugging_face_transform_is_not_frozen():
+    rows = pytest.importorskip("datasets").Dataset.from_dict({"x": [1, 2]})
+    assert NONE in croupier.DataLoader(rows.with_transform(lambda batch: batch)).explain()
+
+
+@pytest.mark.parametrize(
+    ("body", "more"),
+    [
+        ("return self.x[i] + torch.rand(())", {}),
+        ("return self.x[i] + np.random.rand()", {}),
+        ("return sorted([i]), self.rng.random()", {"rng": np.random.default_rng(0)}),
+        ("return sorted([i])", {"extra": "set_epoch = print"}),
+        ("self.count = i\nreturn i", {}),
+    ],
+)
+def test_a_dataset_that_draws_or_changes_is_not_to_be_materialized(body, more):
+    assert NONE in croupier.DataLoader(dataset_with(body, **more)).explain()
+
+
+class Slow(croupier.Dataset):
+    def __init__(self, draw):
+        self.draw = draw
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        time.sleep(0.005)
+        return index + self.draw()
+
+
+def test_a_draw_that_a_pass_has_shown_rules_out_materialize_and_other_workers():
+    list(loader := croupier.DataLoader(Slow(lambda: random.random()), 2))
+    text = loader.explain()
+    assert NONE in text
+    assert "advice: nothing that keeps the batches" in text
+    assert "num_workers" not in text
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("cls", "draw"), [(croupier.DataLoader, int), (croupier.ResumableDataLoader, random.random)]
+)
+@pytest.mark.parametrize(
+    ("workers", "figures"),
+    [
+        (0, {}),
+        (0, {"fetch_cpu_share": 0.1}),
+        (2, {"fetch_seconds": 1}),
+        (2, {"fetch_seconds": 4, "first_wait_seconds": 8}),
+        (3, {"fetch_seconds": 30}),
+    ],
+)
+def test_advice_on_workers_keeps_the_batches(cls, draw, workers, figures, monkeypatch):
+    """The pass is real, but the times that choose the advice are given."""
+    times = {"wait_seconds": 10, "work_seconds": 4, "fetch_seconds": 10, "fetch_cpu_share": 0.98}
+    monkeypatch.setattr(_diagnosis, "cores", lambda: 2)
+    monkeypatch.setattr(
+        croupier.dataloader._stats.Measurement, "stats", lambda _: PassStats(4, **times | figures)
+    )
+    torch.manual_seed(0)
+    expected = list(loader := cls(Slow(draw), 2, num_workers=workers))
+    changes = re.findall(r'(\w+)=("\w+"|\w+)', loader.explain().partition("advice:")[2])
+    options = {"num_workers": workers} | {name: eval(value) for name, value in changes}
+    assert changes
+    assert_same(batches_of(Slow(draw), cls, **options)[0], expected)
