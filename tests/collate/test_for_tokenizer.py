@@ -10,19 +10,10 @@ from croupier import PadCollate
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import assert_same
+from tokenizing import tokenizer_with
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
-
-
-def tokenizer_with(names=("input_ids", "attention_mask"), side="right", pad_token="[PAD]"):
-    vocabulary = {"a": 0, "b": 1, "[UNK]": 2, "[PAD]": 3}
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]")),
-        pad_token=pad_token,
-        padding_side=side,
-        model_input_names=list(names),
-    )
 
 
 LABELS = [1, 0.5, True, [0.0, 1.0, 0.5], np.float64(2), np.array([0.5, 0.25]), torch.tensor(3)]

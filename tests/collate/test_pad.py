@@ -200,14 +200,14 @@ def test_which_fields_are_rounded_up_never_depends_on_the_batch(lengths):
     def widths(samples, **options):
         return [each.shape[1] for each in PadCollate(multiple_of=8, **options)(samples).values()]
 
-    tokens = [{"ids": [1] * n, "mask": np.ones(n, bool)} for n in lengths]
+    tokens = [{"ids": [1] * n, "attention_mask": np.ones(n, bool)} for n in lengths]
     assert widths(tokens) == [8, 8]
-    for other in (np.ones(3), torch.ones(3), np.ones((3, 2, 2), "u1"), np.zeros(4, int)):
+    for other in (np.ones(3), np.ones(3, int), np.ones((3, 2, 2), "u1"), torch.zeros(4).long()):
         samples = [each | {"other": other} for each in tokens]
-        with pytest.raises(ValueError, match=r"\['ids'\], field \['other'\] or both.* fields="):
+        with pytest.raises(ValueError, match=r"\['ids'\], field .* or both.* fields="):
             widths(samples)
-        assert widths(samples, fields=["ids", "mask"]) == [8, 8, len(other)]
-        assert widths(samples, fields=["ids", "mask", "other"]) == [8, 8, 8]
+        assert widths(samples, fields=["ids", "attention_mask"]) == [8, 8, len(other)]
+        assert widths(samples, fields=samples[0]) == [8, 8, 8]
 
 
 def test_fields_name_what_is_padded():

@@ -35,7 +35,7 @@ def jittered(wrap=lambda transform: transform):
 
 
 def words():
-    return dataset_with("return len(self.names[i].split()), self.x[i]")
+    return dataset_with("return len(ascii(self.names[i])), self.x[i]")
 
 
 PARTS = [croupier.TensorDataset(X[:1])] * 400
@@ -75,10 +75,10 @@ def test_a_hugging_face_transform_is_not_frozen():
 @pytest.mark.parametrize(
     ("body", "more"),
     [
-        ("return self.x[i] + torch.rand(())", {}),
-        ("return self.x[i] + np.random.rand()", {}),
-        ("return sorted([i]), self.rng.random()", {"rng": np.random.default_rng(0)}),
-        ("return sorted([i])", {"extra": "set_epoch = print"}),
+        ("return self.x[i] + torch.rand(()), ascii(i)", {}),
+        ("return self.x[i] + np.random.rand(), ascii(i)", {}),
+        ("return ascii(i), self.rng.random()", {"rng": np.random.default_rng(0)}),
+        ("return ascii(i)", {"extra": "set_epoch = print"}),
         ("self.count = i\nreturn i", {}),
     ],
 )
@@ -133,3 +133,13 @@ def test_advice_on_workers_keeps_the_batches(cls, draw, workers, figures, monkey
     options = {"num_workers": workers} | {name: eval(value) for name, value in changes}
     assert changes
     assert_same(batches_of(Slow(draw), cls, **options)[0], expected)
+
+
+def test_a_generator_in_a_global_counts_as_a_draw():
+    dataset = dataset_with("return len(ascii(i)) + GLOBAL.random() + 0 * int(not sleep(0.004))")
+    names = type(dataset).__getitem__.__globals__
+    names |= {"GLOBAL": np.random.default_rng(0), "sleep": time.sleep}
+    list(loader := croupier.DataLoader(dataset, 2))
+    assert "materialize" not in loader.explain()
+    with pytest.raises(ValueError, match="would freeze"):
+        croupier.materialize(dataset)

@@ -265,3 +265,13 @@ def test_an_option_is_the_subclasses_own_only_if_it_defines_or_first_assigns_it(
         loader = cls(X)
         loader.use(torch.neg) if cls is Passing else setattr(loader, "batch_transform", torch.neg)
         assert next(iter(loader)).tolist() == (-X).tolist()
+
+
+def test_a_subclass_that_begins_our_iterator_late_gets_no_option_twice():
+    class Late(croupier.DataLoader):
+        def _get_iterator(self):
+            yield torch.zeros(1)
+            yield from super()._get_iterator()
+
+    with pytest.raises(RuntimeError, match="options twice"):
+        list(Late(torch.arange(2), batch_transform=torch.neg))

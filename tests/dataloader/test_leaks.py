@@ -16,7 +16,7 @@ import pytest
 import torch
 from oracle import outcome
 from pictures import IN_MEMORY, builtin
-from test_getitem_property import random_dataset
+from random_classes import random_dataset
 from torch.multiprocessing.reductions import shared_cache
 from torchvision.transforms import v2
 

@@ -7,7 +7,7 @@ import torch.utils.data as theirs
 from croupier import PadCollate
 from handwritten import assert_path, dataset_with
 from oracle import assert_matches_torch, per_sample_batches
-from test_for_tokenizer import tokenizer_with
+from tokenizing import tokenizer_with
 
 datasets = pytest.importorskip("datasets")
 datasets.disable_progress_bars()

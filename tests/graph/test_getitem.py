@@ -4,6 +4,7 @@ import croupier
 import numpy as np
 import pytest
 from croupier import PadCollate
+from croupier._graph.ops.rounded import elementwise, reduction
 from croupier._graph.ops.table import FUNCTIONS, METHODS, OPERATOR_METHODS
 from handwritten import assert_path, dataset_with
 
@@ -191,41 +192,28 @@ def test_what_is_gathered(body):
     assert assert_path(dataset_with(body), None if "i * 5" in body else True) > 0
 
 
-def test_every_operation_has_a_case():
+def test_every_batched_operation_has_a_case():
     text = "\n".join(RETURNED)
-    names = [*METHODS, *OPERATOR_METHODS, *(function.__name__ for function in FUNCTIONS)]
-    assert not [name for name in names if f"{name}(" not in text]
+    rows = {**METHODS, **{function.__name__: rule for function, rule in FUNCTIONS.items()}}
+    # `test_operations.py` makes the cases of these two rules.
+    names = [name for name, rule in rows.items() if rule not in (elementwise, reduction)]
+    assert not [name for name in (*names, *OPERATOR_METHODS) if f"{name}(" not in text]
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        "row = self.x[i]\nreturn (row - row.mean()) / row.std()",
-        "return self.x[i].exp()",
-        "return self.x[i].numpy() - np.concatenate([self.short[:1], self.short[:2]])",
         "return self.texts.iloc[i][['who', 'stars']].tolist()",
         "return self.frame.iloc[i].to_numpy('f4', False, 0.0)",
         "return super().shared[i]",
-        "return bool([self.labels[i]]), bool(self.pairs[i][0][:1])",
-        "return self.x[i] + torch.rand(3)",
-        "return self.x[i] if i % 2 else self.x[0]",
         "return self.x[i] if i < 5 else -self.x[i]",
-        "return self.x[i] if self.y[i] > 2 else -self.x[i]",
         "assert i < 5\nreturn self.x[i]",
-        "return torch.LongTensor(self.labels[i]).shape[0]",
         "return torch.Tensor(2).zero_()",
-        "return self.x[i].half() / 3",
-        "return self.scores[i] / self.x[i]",
-        "return self.wide[i].T.ravel('K')",
-        "return self.x[i].view(torch.int32)",
         "return torch.from_numpy(self.wide[i]).T.view(-1)",
-        "return torch.tensor(self.scores[i], requires_grad=True).detach()",
-        "return self.tokens[i][:1] + [0]",
         "return self.x[i], None",
         "return self.frame.loc[i : i + 1].values[0]",
         "return self.frame.iloc[i]",
         "x = self.x[i].clone()\ny = x[:2]\nx += 1\nreturn y",
-        "x = self.x[i].clone()\nx[0] = 1\nreturn x",
         "self.last = i\nreturn self.x[i]",
         "unused = self.missing\nreturn self.x[i]",
         "return late\nlate = self.x[i]",

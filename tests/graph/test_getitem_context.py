@@ -17,6 +17,7 @@ import pytest
 import torch
 import torch.utils.data as theirs
 from croupier._graph.front import proof
+from croupier._graph.ops import dataframes
 from handwritten import Base, N, assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch, outcome, per_sample_batches, run_python
 from PIL import Image
@@ -165,7 +166,7 @@ def test_the_usual_index_types_are_gathered(form):
     )
     assert_path(theirs.Subset(dataset, form([3, 0, 5])), True)
     with per_sample_batches() as fetched:
-        list(croupier.DataLoader(dataset, 2, sampler=theirs.SubsetRandomSampler(form([3, 0, 5]))))
+        list(croupier.DataLoader(dataset, 3, sampler=theirs.SubsetRandomSampler(form([3, 0, 5]))))
     assert not fetched
 
 
@@ -212,7 +213,7 @@ def test_an_edit_is_seen_at_the_next_batch(value, edit):
         finally:
             torch.set_default_dtype(torch.float32)
 
-    with per_sample_batches() as fetched:
+    with per_sample_batches() as fetched, mock.patch.object(dataframes, "_FEWEST_SAMPLES", 1):
         edited = assert_matches_torch(program)
     assert len(fetched) == 3 * ("helper" in edit)
     assert repr(edited) != repr(program(croupier, "pass"))
@@ -221,7 +222,7 @@ def test_an_edit_is_seen_at_the_next_batch(value, edit):
 def test_a_patched_library_is_the_users_own_code():
     dataset = dataset_with("return torch.as_tensor(self.y[i]), self.x[i].double()")
     assert_path(dataset, True)
-    with mock.patch("torch.as_tensor", lambda x: x + np.random.rand()):
+    with mock.patch("torch.as_tensor", lambda x: x + hash(x)):
         assert "per-sample" in croupier.DataLoader(dataset).explain()
     with mock.patch.object(torch.Tensor, "double", lambda x: x + 1):
         assert_path(dataset, False)
@@ -264,7 +265,7 @@ def test_a_program_on_the_command_line():
 
 def test_a_proof_is_kept_for_the_class_but_keeps_nothing_alive():
     dataset = dataset_with("return self.x[i] - self.short, self.frame.iloc[i, 0], self.tensors[i]")
-    list(croupier.DataLoader(dataset, 2))
+    assert_path(dataset, True, nests=False)
     with mock.patch.object(proof, "_prove", side_effect=AssertionError):
         assert_path(type(dataset)(), True, nests=False)
     held = [dataset, type(dataset), dataset.x, dataset.short, dataset.frame, dataset.tensors[0]]
@@ -296,10 +297,10 @@ def test_in_workers(options):
 
 
 def test_explain_quotes_the_line_and_gives_advice_that_works():
-    body = "ids = self.names[i].split()\nreturn {'ids': [1] * (len(ids) + i), 'text': ids[0]}"
+    body = "ids = ascii(self.names[i])\nreturn {'ids': [1] * (len(ids) + i), 'text': ids[0]}"
     dataset = dataset_with(body)
     text = croupier.DataLoader(dataset, collate_fn=croupier.PadCollate()).explain()
-    assert "line 4 stops the proof, since the method split is not known: ids = self.names" in text
+    assert "line 4 stops the proof, since ascii is not a known operation: ids = ascii" in text
     assert "pass croupier.materialize(dataset)" in text
     stored = croupier.materialize(dataset)
     assert_path(stored, True, collate_fn=croupier.PadCollate(), nests=False)

@@ -18,7 +18,7 @@ X = torch.arange(12.0).view(6, 2)
 
 class Noisy(theirs.TensorDataset):
     def __getitem__(self, index):
-        return super().__getitem__(index)[0] + torch.rand(())
+        return super().__getitem__(index)[0] + torch.empty(()).uniform_()
 
 
 class Batched(theirs.TensorDataset):
@@ -73,7 +73,7 @@ def with_stale_sizes():
 
 
 DATASETS = {
-    "rand is not a known operation": Noisy(X),
+    "empty is not a known operation": Noisy(X),
     r"dataset.datasets[1].dataset is of type Noisy": theirs.StackDataset(
         X, theirs.Subset(Noisy(X), range(6))
     ),
@@ -132,9 +132,9 @@ def test_a_custom_collate_rule(kind, monkeypatch):
 
 
 def test_a_patched_method(monkeypatch):
-    monkeypatch.setattr(theirs.TensorDataset, "__getitem__", lambda self, index: -(index**2))
+    monkeypatch.setattr(theirs.TensorDataset, "__getitem__", lambda self, index: hash(-index))
     monkeypatch.setattr(theirs.SequentialSampler, "__iter__", lambda self: iter([2, 1]))
-    assert_per_sample("pow is not known", theirs.TensorDataset(X))
+    assert_per_sample("hash is not a known", theirs.TensorDataset(X))
 
 
 def test_a_method_patched_before_the_import():

@@ -87,7 +87,7 @@ data.DataLoader(data.materialize(dataset), sampler=samplers[0], batch_transform=
 def mistakes() -> None:
     data.DataLoader(dataset, batch_size="4")  # type: ignore[arg-type]
     data.DataLoader(dataset, shufle=True)  # type: ignore[arg-type]
-    data.ResumableDataLoader(dataset, drop_lst=True)  # type: ignore[arg-type]
+    data.ResumableDataLoader(dataset, drop_lst=True)  # type: ignore[call-arg]
     data.DataLoader(dataset, batch_sampler=samplers[0])  # type: ignore[arg-type]
     data.ShardedSampler(samplers[0], tail="short")  # type: ignore[arg-type]
     takes_torchs(data.DataLoader(ByName()))  # type: ignore[arg-type]

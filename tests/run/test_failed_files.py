@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import croupier
 import numpy as np
@@ -69,3 +70,14 @@ def test_in_the_users_own_code(cut, read):
 
 def test_an_error_without_a_file_names_none():
     assert "file" not in message_of(croupier.DataLoader(croupier.TransformedDataset(["x"], int)))
+
+
+def test_a_file_that_no_variable_holds(cut):
+    class Files:
+        def __init__(self):
+            self.samples = [(str(cut), 0)]
+
+        def __getitem__(self, index):
+            return json.loads(Path(self.samples[index][0]).read_bytes())
+
+    assert str(cut) in message_of(croupier.DataLoader(Files(), sampler=[0]))

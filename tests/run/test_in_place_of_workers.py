@@ -1,5 +1,6 @@
 """Batches that the main process makes in place of workers are the workers' batches."""
 
+import multiprocessing
 import random
 
 import croupier
@@ -160,3 +161,29 @@ def test_a_resumable_loader_counts_the_batches_before_a_samplers_error(dataset):
     with pytest.raises(ValueError, match="'x'"):
         seen.extend(map(int, loader))
     assert (seen, loader.state_dict()["position"]) == ([0, 1, 2, 3], 4)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+def test_what_is_written_to_a_shared_buffer_reaches_persistent_workers(wrap):
+    def program(data):
+        values = np.frombuffer(multiprocessing.RawArray("d", 8))
+        dataset = dataset_with("return self.values[i]", values=wrap(values))
+        loader = data.DataLoader(dataset, 8, num_workers=1, persistent_workers=True)
+        first = list(loader)
+        values += 1
+        return first, list(loader)
+
+    assert assert_matches_torch(program)[1][0].all()
+
+
+def test_an_edit_to_pad_collate_reaches_only_new_workers():
+    def program(data):
+        collate, dataset = croupier.PadCollate(), fresh("return self.b[: i + 1]")
+        loader = data.DataLoader(
+            dataset, 2, num_workers=1, persistent_workers=True, collate_fn=collate
+        )
+        first = list(loader)
+        collate.pad_value = 9
+        return first, list(loader)
+
+    assert_matches_torch(program)

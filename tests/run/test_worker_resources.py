@@ -3,6 +3,7 @@
 import multiprocessing.context
 import os
 import queue
+import sys
 import threading
 from multiprocessing.connection import Connection
 
@@ -40,7 +41,7 @@ class ThreadContext(multiprocessing.context.SpawnContext):
 
 def test_a_context_whose_processes_are_threads():
     script = f"""
-        import sys; sys.path.insert(0, {os.path.dirname(__file__)!r}); sys.path.insert(0, {os.path.dirname(os.path.dirname(__file__))!r})
+        import sys; sys.path[:0] = {sys.path!r}
         import croupier, torch
         from test_worker_resources import ThreadContext
         options = dict(num_workers=2, multiprocessing_context=ThreadContext())

@@ -274,3 +274,14 @@ def test_importance_of_some_of_a_batch_and_of_an_index_that_was_not_drawn():
     assert sampler.importance([4, 1, -5, 2, 3], 1).tolist() == pytest.approx(
         [1, 2, 2 / 3, 2 / 3, 0]
     )
+
+
+def test_importance_of_single_draws_that_recur_among_the_prefetched():
+    sampler, expected, weights = croupier.PrioritySampler(torch.ones(2), 60), [], []
+    batches, waiting = iter(sampler), []
+    for index in batches:
+        expected.append(sampler.priorities.mean() / sampler.priorities[index])
+        if len(waiting := [*waiting, index]) > 3:
+            weights += sampler.importance([index := waiting.pop(0)], 1).tolist()
+            sampler.update([index], torch.rand(1) + 0.1)
+    assert weights == pytest.approx(expected[:-3])

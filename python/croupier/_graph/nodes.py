@@ -1,11 +1,8 @@
-"""What a `__getitem__` compiles to: columns for the gather, and steps on whole batches."""
+"""The nodes of a graph. Front ends make them, and lowering turns them into a tape."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from operator import itemgetter
+from collections.abc import Callable
+from enum import Enum
 from typing import Any, NamedTuple
-
-import torch
 
 
 class Register(int):
@@ -17,43 +14,39 @@ SOURCES = Register(0)
 
 
 class GuardFailedError(Exception):
-    """The batch is not what the program was proved for, so it has to be made sample by sample."""
+    """The batch is not what the graph was built for, so it has to be made sample by sample."""
 
 
-class Step(NamedTuple):
+class Mode(Enum):
+    """How a node runs. The value is what `explain()` says."""
+
+    BATCH = "once for the batch"
+    EACH = "once for each sample"
+    # Those of one family of generators are taken together, sample by sample.
+    DRAWS_FROM_TORCH = "draws from torch's generator"
+    DRAWS_FROM_OTHERS = "draws from NumPy or random"
+
+    @property
+    def draws(self) -> bool:
+        return self in (Mode.DRAWS_FROM_TORCH, Mode.DRAWS_FROM_OTHERS)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+    text: str
+
+
+class Node(NamedTuple):
+    """`output = function(*inputs)`.
+
+    A function that draws returns an iterator, which takes one sample's draws at each step.
+    """
+
     function: Callable[..., Any]
-    # Takes the function's arguments from the registers.
-    arguments: Callable[[list[Any]], Sequence[Any]]
+    inputs: tuple[Register, ...]
     output: Register
-
-    @staticmethod
-    def of(function: Callable[..., Any], inputs: Sequence[Register], output: Register) -> "Step":
-        if len(inputs) > 1:
-            return Step(function, itemgetter(*inputs), output)
-        only = slice(inputs[0], inputs[0] + 1) if inputs else slice(0)
-        return Step(function, itemgetter(only), output)
-
-
-def run(steps: Sequence[Step], registers: list[Any]) -> None:
-    for function, arguments, output in steps:
-        registers[output] = function(*arguments(registers))
-
-
-@dataclass(frozen=True, slots=True)
-class Program:
-    """Two are equal if they make the same batch from the same columns."""
-
-    key: Hashable
-    steps: Sequence[Step] = field(compare=False)
-    # With the constants and the dataset's own objects filled in.
-    registers: list[Any] = field(compare=False)
-    inputs: Sequence[Register] = field(compare=False)
-    output: Register = field(compare=False)
-
-    def __call__(self, arrays: Sequence[Any], columns: Sequence[torch.Tensor]) -> Any:
-        registers = self.registers.copy()
-        registers[SOURCES] = arrays
-        for register, column in zip(self.inputs, columns, strict=False):
-            registers[register] = column
-        run(self.steps, registers)
-        return registers[self.output]
+    mode: Mode = Mode.BATCH
+    line: SourceLine | None = None
+    # For a draw: takes those of the whole batch at once, with the same result.
+    batched: Callable[..., Any] | None = None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from croupier._graph.errors import Remedy
 from croupier._graph.layouts import RowLayout
-from croupier._graph.nodes import Register
+from croupier._graph.nodes import Register, SourceLine
 from croupier._graph.probes import Answer
 
 
@@ -25,8 +25,8 @@ class UnprovenError(Exception):
     def __init__(self, reason: str, remedy: Remedy | None = Remedy.MATERIALIZE) -> None:
         super().__init__(reason)
         self.remedy = remedy
-        # The file, the number and the text of each line that was running, the innermost first.
-        self.lines: list[tuple[str, int, str]] = []
+        # The lines that were running, the innermost first.
+        self.lines: list[SourceLine] = []
 
 
 @dataclass(eq=False)
@@ -38,6 +38,8 @@ class Shared:
     name: str
     # Set if a step works it out for each batch.
     register: Register | None = None
+    # Whether the code has just made it, and nothing else refers to its memory yet.
+    is_fresh: bool = False
 
 
 class Affine(NamedTuple):
@@ -55,6 +57,10 @@ class Memory:
     # If not, it may be the dataset's own.
     is_fresh: bool
     edits: int = 0
+
+    def require_unedited_since(self, edits: int) -> None:
+        if edits != self.edits:
+            raise UnprovenError("a value is used after it was changed through another name")
 
 
 @dataclass(eq=False)
@@ -122,8 +128,7 @@ class Array:
         return self.load()
 
     def require_current(self) -> None:
-        if self._edits != self.memory.edits:
-            raise UnprovenError("an array is used after it was changed through another name")
+        self.memory.require_unedited_since(self._edits)
 
 
 @dataclass(eq=False)
@@ -137,13 +142,25 @@ class Item:
     load: Callable[[], Register]
     # Set if the objects are a list's items at the index: the picks that say which.
     picks: Register | None = None
+    memory: Memory = field(default_factory=lambda: Memory(is_fresh=False))
+    # Whether it stands for copies of the objects in its register.
+    is_copy: bool = False
+
+    def __post_init__(self) -> None:
+        self._edits = self.memory.edits
 
     @staticmethod
-    def of(examples: list[Any], register: Register) -> "Item":
-        return Item(examples, lambda: register)
+    def of(examples: list[Any], register: Register, **facts: Any) -> "Item":
+        return Item(examples, lambda: register, **facts)
+
+    def copy(self) -> "Item":
+        """The copies are made only for code that could tell."""
+        self.memory.require_unedited_since(self._edits)
+        return replace(self, memory=Memory(is_fresh=True), is_copy=True)
 
     @property
     def register(self) -> Register:
+        self.memory.require_unedited_since(self._edits)
         return self.load()
 
     @property

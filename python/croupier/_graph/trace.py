@@ -13,7 +13,7 @@ from croupier._core import StalePlanError
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.layouts import RowLayout
 from croupier._graph.lower.builder import Context
-from croupier._graph.nodes import Register, Step
+from croupier._graph.nodes import Mode, Node, Register, SourceLine
 from croupier._graph.probes import (
     MOST_ITEMS,
     Answer,
@@ -63,9 +63,15 @@ class Trace:
         # The dataset's objects that steps use, and the arrays whose layout they rely on.
         self.operands: dict[Answer, Register] = {}
         self.watched_arrays: set[Answer] = set()
-        self.steps: list[Step] = []
+        self.nodes: list[Node] = []
         # These run once for each pass.
-        self.setup: list[Step] = []
+        self.setup: list[Node] = []
+        # The line of the user's that is being read.
+        self.line: SourceLine | None = None
+        # For each new array that a sample's code makes, its bytes.
+        self.array_bytes: list[int] = []
+        # Below this many samples, the steps' fixed cost outweighs what they save.
+        self.fewest_samples = 1
         self.step_keys: dict[Hashable, Register] = {}
         # Reads that are put off until their values are used. Each can raise, so if nothing uses
         # it, its function adds the step that would.
@@ -74,12 +80,13 @@ class Trace:
         # Set if the proof holds only for the indices from 0 up to this.
         self.index_limit: int | None = None
         self.needs_index_type = self.is_memory_mapped = False
-        # Whether a step draws from torch's generator, and whether one decodes or resizes images.
+        # Whether an image kernel draws, and whether a step decodes or resizes images.
         self.draws = self.is_slow_to_read = False
         # Set if only real workers are sure to give the workers' batches: a clause that says why.
         self.need_for_workers: str | None = None
         self._symbols: dict[Hashable, Any] = {}
         self._literals: dict[Hashable, Register] = {}
+        self._numbers: dict[Any, int] = {}
         self._viewed: dict[Register, Register] = {}
 
     # What is the same for every sample
@@ -97,6 +104,9 @@ class Trace:
         self.answers.append(value)
         register = None
         if guard is Guard.RECOMPUTED:
+            for each in given:
+                if type(each) is Shared and not is_constant(value):
+                    each.is_fresh = False  # The answer may be a view of it.
             register = self.step(_recompute, function, probe.expected, *given)
         answer = Shared(value, Answer(len(self.probes)), name or "a value", register)
         self._symbols[key] = value if is_constant(value) else answer
@@ -153,15 +163,44 @@ class Trace:
         *given: Any,
         is_view: bool = False,
         is_setup: bool = False,
+        mode: Mode = Mode.BATCH,
+        batched: Callable[..., Any] | None = None,
     ) -> Register:
         """`function(*given)` for each batch. With `is_view`, the result may lie in the first."""
         inputs = tuple(map(self._register_for, given))
-        if (function, inputs) not in self.step_keys:
-            output = self.step_keys[function, inputs] = self._new_register()
-            (self.setup if is_setup else self.steps).append(Step.of(function, inputs, output))
+        # Two draws are never the same one.
+        if (key := (function, inputs, mode.draws and len(self.nodes))) not in self.step_keys:
+            output = self.step_keys[key] = self.new_register()
+            node = Node(function, inputs, output, mode, self.line, batched)
+            (self.setup if is_setup else self.nodes).append(node)
             if is_view:
                 self._viewed[output] = self.owner_of(inputs[0])
-        return self.step_keys[function, inputs]
+        return self.step_keys[key]
+
+    def draw_count(self) -> int:
+        return sum(node.mode.draws for node in self.nodes)
+
+    def after_draws(self, mode: Mode) -> set[Register]:
+        """The registers that depend on a draw of this family."""
+        registers: set[Register] = set()
+        for node in self.nodes:
+            if node.mode is mode or not registers.isdisjoint(node.inputs):
+                registers.add(node.output)
+        return registers
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns the function that takes back every node that is added from now on."""
+        growing: list[Any] = [self.nodes, self.setup, self.array_bytes, self.step_keys]
+        growing += [self.inputs, self.operands, self._symbols]
+        lengths, unread, draws = list(map(len, growing)), self.unread.copy(), self.draws
+
+        def go_back() -> None:
+            self.unread, self.draws = unread.copy(), draws
+            for container, length in zip(growing, lengths, strict=True):
+                while len(container) > length:
+                    container.popitem() if type(container) is dict else container.pop()
+
+        return go_back
 
     def check_unread(self) -> None:
         while self.unread:
@@ -170,12 +209,16 @@ class Trace:
     def batch_size(self) -> Register:
         return self.step(len, next(iter(self.inputs.values()), None) or self.input(Input(None)))
 
+    def number_of(self, symbol: Any) -> int:
+        """The same for one symbol, and another for each other."""
+        return self._numbers.setdefault(symbol, len(self._numbers))
+
     def owner_of(self, register: Register) -> Register:
         return self._viewed.get(register, register)
 
     def input(self, column: Input) -> Register:
         if column not in self.inputs:
-            self.inputs[column] = self._new_register()
+            self.inputs[column] = self.new_register()
         return self.inputs[column]
 
     def program_key(self) -> Hashable:
@@ -183,7 +226,7 @@ class Trace:
         steps, literals = tuple(self.step_keys.items()), tuple(self._literals.items())
         return steps, literals, tuple(self.inputs.values()), tuple(self.operands.values())
 
-    def _new_register(self, value: Any = None) -> Register:
+    def new_register(self, value: Any = None) -> Register:
         self.registers.append(value)
         return Register(len(self.registers) - 1)
 
@@ -192,10 +235,10 @@ class Trace:
             return value
         if type(value) is not Shared:
             if (key := _identity(value)) not in self._literals:
-                self._literals[key] = self._new_register(value)
+                self._literals[key] = self.new_register(value)
             return self._literals[key]
         if value.register is None and value.answer not in self.operands:
-            self.operands[value.answer] = self._new_register()
+            self.operands[value.answer] = self.new_register()
             if type(value.value) in ARRAY_TYPES:
                 self.watched_arrays.add(value.answer)
         return value.register or self.operands[value.answer]

@@ -1,8 +1,5 @@
 """The longest run of transforms that one kernel can do, checked against torchvision itself."""
 
-import os
-import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
@@ -20,6 +17,7 @@ from croupier._images.geometry import NoKernelError, image_step
 from croupier._images.pixels import Holder, Kind, Pixels, is_pillow, kind_of, pixels_of
 from croupier._images.transforms import Description
 from croupier._torch.memory import on_heap
+from croupier._torch.warnings import silenced
 
 # What kernels draw from. It is a worker's generator while the main process does that one's work.
 GENERATOR: ContextVar[torch.Generator] = ContextVar("generator", default=torch.default_generator)
@@ -27,15 +25,6 @@ GENERATOR: ContextVar[torch.Generator] = ContextVar("generator", default=torch.d
 _CHECKED_SIZES = [(28, 28), (37, 53), (301, 263)]
 _MOST_KEPT = 128
 _KERNELS: OrderedDict[Any, "Kernel | str"] = OrderedDict()
-
-# Two threads inside `catch_warnings` could leave all warnings off. A fork waits for a check to end.
-_checking = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_checking.acquire,
-        after_in_parent=_checking.release,
-        after_in_child=_checking.release,
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +55,10 @@ class Kernel:
         state = generator.get_state() if self.draws else None
         if (drawn := self.draw(pixels.size, 1)) is None:
             return None
-        # An axis of size 1 may have any stride, and Pillow's steps hand back the very image that
-        # they have no need to change.
-        if tuple(drawn.size) == pixels.size if is_pillow(self.example) else 1 in drawn.size:
+        # Pillow's steps hand back the very image that they have no need to change.
+        may_be_input = is_pillow(self.example) and tuple(drawn.size) == pixels.size
+        has_free_stride = not is_pillow(self.example) and 1 in drawn.size
+        if may_be_input or has_free_stride:
             if state is not None:
                 generator.set_state(state)
             return None
@@ -105,7 +95,7 @@ def kernel_for(
         # Checking must leave no warning behind, and draws only from a generator of its own.
         token = GENERATOR.set(torch.Generator())
         try:
-            with _checking, warnings.catch_warnings(action="ignore"):
+            with silenced():
                 kernel = _KERNELS[key] = _checked_kernel(steps, known, kind, for_batches)
         finally:
             GENERATOR.reset(token)
@@ -165,6 +155,7 @@ def _runs(
     """Runs the steps that change values on the ramp, and collects those that move pixels."""
     moves: list[ImageStep] = []
     has_known_layout = is_pillow(ramp)
+    is_tensor = torch.is_tensor(ramp)
     for length, (step, description) in enumerate(zip(steps, known, strict=False), 1):
         try:
             if not description.moves_pixels:
@@ -181,7 +172,8 @@ def _runs(
         # A later resize would mix the entries, and not the bytes.
         if not _is_result(ramp, channels) or (is_pillow(ramp) and not _has_own_bytes(ramp)):
             break
-        is_laid_out_anew = is_pillow(ramp) or (description.name, channels) == ("ToTensor", 3)
+        is_converted = (description.name, channels) == ("ToTensor", 3) and not is_tensor
+        is_laid_out_anew, is_tensor = is_pillow(ramp) or is_converted, torch.is_tensor(ramp)
         has_known_layout = is_laid_out_anew or (has_known_layout and not description.moves_pixels)
         yield _Run(ramp, moves.copy(), length, has_known_layout)
 

@@ -3,10 +3,14 @@
 import weakref
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
 from croupier._index.rounds import CURRENT_ROUNDS
+
+_LIGHTNING = frozenset({"lightning", "lightning_fabric", "pytorch_lightning"})
 
 # Takes the epoch, and the sampler's own `set_epoch` if it has one, which it has to call.
 Listener = Callable[[int, Callable[[int], object] | None], None]
@@ -35,10 +39,11 @@ class EpochHook:
         return EpochHook, (self._sampler(),)
 
 
-def is_lightning(frame: FrameType) -> bool:
-    """Whether the frame runs code of Lightning or of Fabric."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in ("lightning", "lightning_fabric", "pytorch_lightning")
+def is_from_lightning(frame: FrameType) -> bool:
+    """Whether Lightning or Fabric has made the call, perhaps through a wrapper of the loader."""
+    modules = (str(each.f_globals.get("__name__")) for each, _ in walk_stack(frame))
+    packages = takewhile("croupier".__ne__, (name.partition(".")[0] for name in modules))
+    return not _LIGHTNING.isdisjoint(packages)
 
 
 def listen_to(sampler: Any, listener: Listener) -> None:

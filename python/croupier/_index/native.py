@@ -62,7 +62,7 @@ class FollowsEpochs:
         return int((self.generator or torch.default_generator).initial_seed())
 
     def _is_seeded_by_wrapper(self) -> bool:
-        """A loader that replays such a wrapper sets the epoch itself, before the wrapper runs."""
+        """Whether a wrapper has seeded the generator since the loader set the epoch."""
         rounds = CURRENT_ROUNDS.get()
         return rounds is not None and rounds.heeds_seeding and self._seed() != self._seed_at_epoch
 

@@ -13,9 +13,9 @@ from croupier._index.seeding import Generators
 from croupier._inspect.samples import mapping_like, sequence_like
 from croupier._materialize.draws import (
     REREADS_OF_RARE_DRAWS,
-    GeneratorWatch,
     RereadingCollate,
     refuse_random,
+    watch_of,
 )
 from croupier._materialize.fields import Part, Path, StrictCollate
 from croupier._materialize.store import Store
@@ -108,7 +108,7 @@ def _first(samples: list[Any]) -> Any:
 
 def _probe(dataset: Any, n: int, collate: StrictCollate) -> tuple[list[dict[Path, int]], bool]:
     """The number of rows in each field of some samples from all over, and whether they drew."""
-    watch, start = GeneratorWatch(dataset), time.perf_counter()
+    watch, start = watch_of(dataset), time.perf_counter()
     probed = _read_twice(dataset, n, collate, _PROBES)
     # A generator can also hide in a closure or a module, so quick reads are always probed more.
     if (draws := watch.has_moved()) or time.perf_counter() - start < _QUICK_SECONDS:

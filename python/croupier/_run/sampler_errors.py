@@ -1,5 +1,6 @@
 """Making a sampler's error wait behind the batches that were prefetched before it."""
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
@@ -25,19 +26,20 @@ class SamplerErrors:
         self._errors: deque[Exception] = deque()
 
     def tasks(self) -> Iterator[Any]:
-        return _with_placeholders(self._tasks(), self._errors.append)
+        return _with_placeholders(self._tasks(), weakref.proxy(self._errors))
 
     def restore(self, result: Any) -> Any:
         return Result(error=self._errors.popleft()) if result is SAMPLER_ERROR else result
 
 
-def _with_placeholders(tasks: Iterator[Any], keep: Callable[[Exception], None]) -> Iterator[Any]:
+def _with_placeholders(tasks: Iterator[Any], errors: deque[Exception]) -> Iterator[Any]:
+    """`errors` is a weak proxy, since this frame is in the traceback of each."""
     while True:
         try:
             task = next(tasks)
         except StopIteration:
             return
         except Exception as error:
-            keep(error)
+            errors.append(error)
             task = SAMPLER_ERROR
         yield task

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -88,8 +89,10 @@ class ThreadPool:
             for thread in set(self._workers) - {threading.current_thread()}:
                 thread.join(max(deadline - time.monotonic(), 0))
 
-    def __del__(self) -> None:
-        self._shutdown_workers()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit the modules may be gone, and daemons no longer run.
+        if not is_finalizing():
+            self._shutdown_workers()
 
 
 def _serve(info: Any, jobs: queue.SimpleQueue[Job | None]) -> None:

@@ -1,6 +1,5 @@
 """What runs inside torch's worker processes."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,16 +8,13 @@ from queue import Empty
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from croupier._graph.errors import NotGatherableError
-from croupier._graph.front.containers import Planning
 from croupier._graph.lower.builder import BatchLayout
 from croupier._index.user_state import is_stateful, load_state
 from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
+from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.collator import Collator
-from croupier._run.fetch.gradual import GradualFetcher
 from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier._run.fetch.tasks import Task, TaskFetcher
-from croupier._run.fetch.whole_batch import WholeBatchFetcher
 from croupier._run.result import Result
 from croupier._run.sampler_errors import SAMPLER_ERROR
 from croupier._run.streams.resumable import StreamStart
@@ -94,16 +90,9 @@ class WorkerDataset:
         """Made at the first batch, since `worker_init_fn` may change the dataset."""
         dataset, collate_fn = self.dataset, self.collate.collate_fn
         per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched)
-        fetch: Callable[[Any], Any] = per_sample.fetch
-        compiled = None
-        if self.layout is not None:
-            with contextlib.suppress(NotGatherableError):
-                if (compiled := (planning := Planning(dataset, self.layout)).go_on()) is None:
-                    fetch = GradualFetcher(planning, per_sample).fetch
-                else:
-                    fetch = WholeBatchFetcher(compiled, per_sample).fetch
-        answer = TaskFetcher(fetch, dataset, collate_fn, restores=False).answer
-        if compiled is None or compiled.draws:
+        plan = FetchPlan.of(dataset, collate_fn, self.layout)
+        answer = TaskFetcher(plan.fetcher(per_sample), dataset, collate_fn, restores=False).answer
+        if plan.compiled is None or plan.compiled.may_draw:
             return answer
         return lambda task: answer(Task(task.keys, None, task.after))
 

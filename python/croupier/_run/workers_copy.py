@@ -5,12 +5,14 @@ objects that a batch reads are copied, and none of the user's code runs.
 """
 
 import copy
-import ctypes
 import multiprocessing
+import re
 from collections import OrderedDict, defaultdict
 from enum import Enum
+from functools import cached_property
+from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from croupier._images.fused import unfused
 from croupier._images.transforms import is_of_torchvision
 from croupier._inspect.samples import attributes_of
 from croupier._torch.memory import on_heap
+from croupier.collate._pad import PadCollate
 
 # Copying more takes longer than forking workers, which share the data's pages.
 MOST_BYTES = 200_000_000
@@ -44,9 +47,17 @@ def why_not_copied(dataset: Any, compiled: CompiledDataset) -> str | None:
     return None
 
 
-def copy_for_workers(dataset: Any, compiled: CompiledDataset) -> Any:
-    """For a dataset to which `why_not_copied` has no objection."""
-    return _Copier(compiled, copies_data=True).copy_of(dataset)
+class WorkersCopy(NamedTuple):
+    dataset: Any
+    collate_fn: Any
+    # The loader's own, of which that is a copy.
+    given_collate_fn: Any
+
+    @staticmethod
+    def of(dataset: Any, collate_fn: Any, compiled: CompiledDataset) -> "WorkersCopy":
+        """For a dataset to which `why_not_copied` has no objection."""
+        frozen = collate_fn._frozen() if isinstance(collate_fn, PadCollate) else collate_fn
+        return WorkersCopy(_Copier(compiled, copies_data=True).copy_of(dataset), frozen, collate_fn)
 
 
 class _Copier:
@@ -82,7 +93,7 @@ class _Copier:
             raise NotCopiedError("the data is too large to copy")
 
     def _array(self, array: Any) -> Any:
-        if _is_shared_with_workers(array):
+        if self._is_shared_with_workers(array):
             return array
         if isinstance(array, np.ndarray) and array.dtype.hasobject:
             self._require_unchanging(array.ravel())
@@ -93,6 +104,30 @@ class _Copier:
             return array.copy("K")
         is_plain = array.is_contiguous() and array.ndim > 0
         return on_heap(array.shape, array.dtype).copy_(array) if is_plain else array.clone()
+
+    def _is_shared_with_workers(self, array: Any) -> bool:
+        """Whether workers would see what is written to it."""
+        method = multiprocessing.get_start_method(allow_none=True)
+        is_forked = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+        if isinstance(array, torch.Tensor):
+            # A tensor that is sent to a spawned worker moves to shared memory.
+            if not is_forked or not array.is_cpu or array.is_shared():
+                return True
+            address, is_borrowed = array.data_ptr(), not array.untyped_storage().resizable()
+        else:
+            owner = array.base if isinstance(array.base, np.ndarray) else array
+            address, is_borrowed = array.ctypes.data, not owner.flags.owndata
+        return is_forked and is_borrowed and any(address in each for each in self._shared_pages)
+
+    @cached_property
+    def _shared_pages(self) -> list[range]:
+        """A tensor does not say whose buffer it has, but the kernel knows."""
+        try:
+            mappings = Path("/proc/self/maps").read_bytes()
+        except OSError:
+            raise NotCopiedError("an array may lie in shared memory") from None
+        spans = re.findall(rb"(?m)^(\w+)-(\w+) ...s ", mappings)
+        return [range(int(start, 16), int(end, 16)) for start, end in spans]
 
     def _table(self, table: Any) -> Any:
         if np.dtype(object) in (list(table.dtypes) if table.ndim == 2 else [table.dtype]):
@@ -141,17 +176,3 @@ class _Copier:
             else:
                 object.__setattr__(twin, name, self.copy_of(value))
         return twin
-
-
-def _is_shared_with_workers(array: Any) -> bool:
-    """Whether workers would see what is written to it."""
-    if isinstance(array, torch.Tensor):
-        method = multiprocessing.get_start_method(allow_none=True)
-        # A tensor that is sent to a spawned worker moves to shared memory.
-        is_sent = (method or multiprocessing.get_all_start_methods()[0]) != "fork"
-        return is_sent or not array.is_cpu or array.is_shared()
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.obj if isinstance(array, memoryview) else array.base
-    return isinstance(array, ctypes.Array) or (
-        isinstance(array, torch.Tensor) and array.is_shared()
-    )

@@ -1,10 +1,11 @@
 """A batch that is held field by field, yet reads as the list of its samples.
 
-The gather hands these to `PadCollate`, which so pads each field without making any sample.
+`PadCollate`, or a rewritten `collate_fn`, so joins each field without making any sample.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,8 @@ class Packed(_Columnar):
 
     def __init__(self, values: torch.Tensor, lengths: NDArray[np.int64] | None, form: Form) -> None:
         self.values, self.form = values, form
+        # Whether a result has to leave `values` to another.
+        self.is_shared = False
         self._lengths: list[int] | None = None if lengths is None else lengths.tolist()
 
     def __len__(self) -> int:
@@ -61,13 +64,40 @@ class Packed(_Columnar):
         """The samples' rows, end to end."""
         return self.values.flatten(0, 1) if self._lengths is None else self.values
 
+    @property
+    def is_ragged(self) -> bool:
+        return self._lengths is not None
+
+    @property
+    def sample_axes(self) -> int:
+        return self.values.ndim - (self._lengths is None)
+
+    def taken(self, view: torch.Tensor) -> torch.Tensor:
+        """A view of `values`, to be kept. Only the first that is asked for can be no copy."""
+        is_copied, self.is_shared = self.is_shared, True
+        return view.clone() if is_copied else view
+
+    def rectangle(self) -> torch.Tensor | None:
+        """A row for each sample, unless their lengths differ."""
+        if (lengths := self._lengths) is None:
+            return self.taken(self.values)
+        shape = len(lengths), lengths[0], *self.values.shape[1:]
+        return self.taken(self.values.view(shape)) if len(set(lengths)) == 1 else None
+
     def stacked(self) -> torch.Tensor | None:
         """What `default_collate` gives, if that is simply the values."""
-        is_list = self.form is Form.PYTHON and self.values.ndim > 1
-        return self.values if self._lengths is None and not is_list else None
+        return None if self.form is Form.PYTHON and self.sample_axes else self.rectangle()
+
+    def copies(self) -> list[Any]:
+        """The samples, each in memory of its own."""
+        if self.form is Form.PYTHON or (self.form is Form.NUMPY and not self.sample_axes):
+            return list(self)
+        return list(map(torch.clone if self.form is Form.TENSOR else np.ndarray.copy, self))
 
     def __iter__(self) -> Iterator[Any]:
         lengths = self._lengths
+        if lengths is None and self.form in (Form.PYTHON, Form.NUMPY):
+            return iter(self.values.tolist() if self.form is Form.PYTHON else self.values.numpy())
         return map(self._formed, self.values if lengths is None else self.values.split(lengths))
 
     def _sample(self, position: int) -> Any:
@@ -94,7 +124,18 @@ class Records(_Columnar):
         return len(self.fields[0])
 
     def _sample(self, position: int) -> Any:
-        parts = [field[position] for field in self.fields]
+        return self._like_columns([field[position] for field in self.fields])
+
+    def __iter__(self) -> Iterator[Any]:
+        rows, cls = zip(*self.fields, strict=True), type(self.columns)
+        if cls is dict:
+            return map(dict, map(zip, repeat(self.columns), rows))
+        return map(cls if cls in (tuple, list) else self._like_columns, rows)
+
+    def with_fields(self, fields: Iterable[Any]) -> "Records":
+        return Records(self._like_columns(fields))
+
+    def _like_columns(self, parts: Iterable[Any]) -> Any:
         if isinstance(self.columns, Mapping):
             return mapping_like(self.columns, dict(zip(self.columns, parts, strict=True)))
-        return sequence_like(self.columns, parts)
+        return sequence_like(self.columns, list(parts))

@@ -25,7 +25,7 @@ from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 
 NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
-_SMALL_TENSOR_BYTES = 2**14
+SMALL_TENSOR_BYTES = 2**14
 _IS_LEFT_TO_TORCH = Need.COLLATE in MISSING
 
 
@@ -96,7 +96,7 @@ def _stack_tensors(column: Any) -> torch.Tensor | None:
     if not is_raw_cpu_tensor(first) or _keeps_its_format(first):
         return None
     is_plain_memory = allocate is on_heap and first.nbytes * len(column) < HUGE_BYTES
-    if is_plain_memory and first.nbytes > _SMALL_TENSOR_BYTES:
+    if is_plain_memory and first.nbytes > SMALL_TENSOR_BYTES:
         return None
     out = allocate((len(column), *first.shape), first.dtype)
     if stack_small_tensors(out, column, False):
@@ -112,7 +112,7 @@ def _stack_tensors(column: Any) -> torch.Tensor | None:
 
 def stack_small_tensors(out: torch.Tensor, tensors: Any, is_ragged: bool) -> bool:
     """False if they are unlike, not contiguous, or large enough for torch's threads to help."""
-    is_small = out.nbytes <= _SMALL_TENSOR_BYTES * len(tensors)
+    is_small = out.nbytes <= SMALL_TENSOR_BYTES * len(tensors)
     return is_small and _core.stack_tensors(out, tensors, is_ragged)
 
 

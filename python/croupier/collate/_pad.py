@@ -49,7 +49,7 @@ class PadCollate:
     Args:
         pad_value: A number, or a dict of them by key or position, with 0 for the other fields.
         multiple_of: Padded lengths are rounded up to a multiple of this. It needs `fields`, unless
-            a sample has one field to pad, or several of integers that have one length.
+            a sample has one field to pad, besides its masks and labels with their own `pad_value`.
         side: Where the padding goes.
         return_lengths: Return `(batch, lengths)`. `lengths` has the batch's structure, with an
             int64 tensor for each padded field and `None` for each other.
@@ -124,9 +124,13 @@ class PadCollate:
 
         collated = _walk(batch, root, pad)
         if self.multiple_of > 1 and self.fields is None and len(padded) > 1:
-            _require_one_sequence(padded, batch)
+            _require_one_sequence(padded, self.pad_value, batch)
         self._refuse_misspelt_names(present, candidates, batch)
         return (collated, _walk(batch[:1], root, measure)) if self.return_lengths else collated
+
+    def _frozen(self) -> "PadCollate":
+        """A copy that no later edit reaches."""
+        return copy.deepcopy(self)
 
     def _axes_for(self, sample: Any, field: Field, names: list[Hashable]) -> tuple[int, ...]:
         given = _by_name(self.axis, names) if isinstance(self.axis, Mapping) else self.axis
@@ -144,14 +148,16 @@ class PadCollate:
     def _value_for(self, names: list[Hashable]) -> Any:
         if isinstance(self.pad_value, Mapping):
             return _by_name(self.pad_value, names)
-        name = str(names[0]) if names and self.pad_value != 0 else ""
-        masks = (value for ending, value in _MASK_VALUES.items() if name.endswith(ending))
-        return next(masks, self.pad_value)
+        mask_value = _mask_value(names) if self.pad_value != 0 else None
+        return self.pad_value if mask_value is None else mask_value
 
     def _refuse_misspelt_names(
         self, present: set[Hashable], candidates: dict[Path, list[Hashable]], batch: Any
     ) -> None:
-        """A test set may lack the labels that training pads, but then no field can be meant."""
+        """A key that no sample has is allowed only if every field that can be padded has a key.
+
+        It is then no misspelling of one of those, but a field that this dataset lacks.
+        """
         for option in ("pad_value", "fields", "axis"):
             keys = getattr(self, option)
             if isinstance(keys, Mapping | frozenset) and (unknown := set(keys) - present):
@@ -164,15 +170,25 @@ class PadCollate:
                         )
 
 
-def _require_one_sequence(padded: dict[Path, Padded], batch: Any) -> None:
+def _require_one_sequence(padded: dict[Path, Padded], pad_value: Any, batch: Any) -> None:
     """Tokens, their masks and their labels are rounded up together. Class scores must not be."""
     (first, model), *others = padded.items()
+    named = pad_value.keys() if isinstance(pad_value, Mapping) else set()
+    unnamed = sum(
+        named.isdisjoint(each.names) and _mask_value(each.names) is None for each in padded.values()
+    )
     for path, each in others:
-        if each.lengths != model.lengths or not (_has_tokens(each) and _has_tokens(model)):
+        are_alike = each.lengths == model.lengths and _has_tokens(each) and _has_tokens(model)
+        if unnamed > 1 or not are_alike:
             raise ValueError(
                 f"multiple_of could mean {Field(batch, first)}, {Field(batch, path)} or both; name "
                 "the sequences in fields="
             )
+
+
+def _mask_value(names: list[Hashable]) -> int | None:
+    name = str(names[0]) if names else ""
+    return next((value for ending, value in _MASK_VALUES.items() if name.endswith(ending)), None)
 
 
 def _has_tokens(field: Padded) -> bool:

@@ -26,7 +26,7 @@ def pad_column(
     }
     first = next(iter(filled.values()))
     kind = (type(first[0]) if first else int) if type(first) is list else None
-    if kind in NUMBER_DTYPES and _fits(value, NUMBER_DTYPES[kind]):
+    if kind in NUMBER_DTYPES and fits(value, NUMBER_DTYPES[kind]):
         out = current_allocator()((len(column), width), NUMBER_DTYPES[kind]).fill_(value)
         if _core.write_numbers(out, column, kind, is_left):
             return out
@@ -143,7 +143,7 @@ def _as_array(sample: Any, field: Field, position: int) -> Any:
 
 
 def _fitting(value: float, dtype: torch.dtype, field: Field) -> float:
-    if not _fits(value, dtype):
+    if not fits(value, dtype):
         raise ValueError(
             f"cannot pad {field} with {value}, which its dtype {dtype} cannot hold; "
             "give pad_value as a dict, with a value for each field that needs one"
@@ -151,7 +151,7 @@ def _fitting(value: float, dtype: torch.dtype, field: Field) -> float:
     return value
 
 
-def _fits(value: float, dtype: torch.dtype) -> bool:
+def fits(value: float, dtype: torch.dtype) -> bool:
     """torch would silently wrap -100 in a uint8 tensor, or make it True in a bool one."""
     if dtype.is_floating_point or dtype.is_complex:
         return not torch.finfo(dtype).max < abs(value) < float("inf")

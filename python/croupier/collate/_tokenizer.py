@@ -1,6 +1,8 @@
 """Padding a transformers tokenizer's output, as `DataCollatorWithPadding` does."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from croupier.collate._walk import Field, mapping_columns, require_batch
 
 _IGNORED_LABEL = -100
 _LABEL_NAMES = ("labels", "label", "label_ids")
+# All that is read of a tokenizer.
+_SETTINGS = ("model_input_names", "pad_token_id", "pad_token_type_id", "padding_side")
 
 
 class TokenizerCollate(PadCollate):
@@ -83,6 +87,10 @@ class TokenizerCollate(PadCollate):
             if name in columns:
                 columns["labels"] = columns.pop(name)
         return BatchEncoding(columns)
+
+    def _frozen(self) -> PadCollate:
+        settings = {name: copy.copy(getattr(self.tokenizer, name)) for name in _SETTINGS}
+        return copy.deepcopy(self, {id(self.tokenizer): SimpleNamespace(**settings)})
 
     def _sequences_among(self, given: dict[Any, Any], tokens: str) -> set[Any]:
         """The fields that are padded besides the tokenizer's own."""

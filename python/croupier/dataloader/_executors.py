@@ -9,11 +9,9 @@ from croupier._core import require_room
 from croupier._run.device.cuda import pin_for_copy
 from croupier._run.executor import Executor
 from croupier._run.fetch.collator import Collator
-from croupier._run.fetch.gradual import GradualFetcher
 from croupier._run.fetch.in_thread import ThreadFetcher
 from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier._run.fetch.tasks import TaskFetcher
-from croupier._run.fetch.whole_batch import WholeBatchFetcher
 from croupier._run.inline import InlineExecutor, TorchInlineExecutor
 from croupier._run.processes import ProcessExecutor
 from croupier._run.streams.executors import InlineStreamExecutor, WorkerStream
@@ -37,15 +35,7 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
             loader.dataset, collate, StreamBatching(plan.is_batched, loader.drop_last)
         )
     per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched)
-    fetch: Callable[[Any], Any]
-    if plan.planning is not None:
-        fetch = GradualFetcher(plan.planning, per_sample).fetch
-    elif plan.compiled is None:
-        fetch = per_sample.fetch
-    else:
-        fetch = WholeBatchFetcher(
-            plan.compiled, per_sample, gives_arrays=plan.as_arrays
-        ).fastest_fetch()
+    fetch = plan.fetch.fetcher(per_sample, gives_arrays=plan.as_arrays)
     if plan.is_counted:
         fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, restores=True).answer
     if not plan.gathers_at_once:

@@ -139,5 +139,15 @@ class SubclassIterator(BareBatches):
             loader, batches = self._croupier_loader, self._croupier_batches
             rest = chain(list(islice(BareBatches(loader, batches), 1)), map(next, repeat(batches)))
             is_done = loader._croupier_has_made_iterator
-            self._croupier_rest = rest if is_done else loader._croupier_iterator(rest)
+            checked = map(partial(_unless_done_twice, loader), rest)
+            self._croupier_rest = rest if is_done else loader._croupier_iterator(checked)
         return next(self._croupier_rest)
+
+
+def _unless_done_twice(loader: Any, batch: Any) -> Any:
+    if loader._croupier_has_made_iterator:
+        raise RuntimeError(
+            f"{type(loader).__name__} gave batches of its own before it began Croupier's iterator, "
+            "whose batches would get the loader's options twice; begin that iterator first"
+        )
+    return batch

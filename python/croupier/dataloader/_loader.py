@@ -14,7 +14,7 @@ from croupier._inspect.datasets import give_epoch_to_datasets
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import Epochs
 from croupier._run.device.delivery import checked_device
-from croupier._run.workers_copy import copy_for_workers
+from croupier._run.workers_copy import WorkersCopy
 from croupier._torch.drop_in import DropIn
 from croupier._torch.dynamo import untraced
 from croupier._torch.loader import HookedLoader, TorchIterator, index_sampler_of, iterator_override
@@ -246,9 +246,10 @@ class DataLoader(HookedLoader[T_co], DropIn):
         text = plan.describe(last)
         # One batch is a peek, and shows only how long a pass takes to start.
         if last is not None and (stats := last.stats()).batches > 1:
-            setup = last.setup._replace(
-                remedy=plan.remedy(last), may_draw=plan.draws(last) is not False
-            )
+            # Workers draw a live sampler's batches ahead of the updates that they should follow.
+            is_live = any(each.is_live for each in plan.source.within())
+            may_draw = is_live or plan.draws(last) is not False
+            setup = last.setup._replace(remedy=plan.remedy(last), may_draw=may_draw)
             text += f"\nmeasured: {measured(stats)}"
             text += f"\nadvice: {advice(stats, setup, last.timing.samples)}"
         if name := iterator_override(self):
@@ -299,14 +300,18 @@ class DataLoader(HookedLoader[T_co], DropIn):
             return ForwardingIterator(pipeline, self.__warnings_given)
         return batches
 
-    def _croupier_pipeline(self, batches: Iterator[Any] | None, kept_copy: Any = None) -> Pipeline:
-        """`kept_copy` is the dataset as persistent workers would still have it."""
+    def _croupier_pipeline(
+        self, batches: Iterator[Any] | None, kept_copy: WorkersCopy | None = None
+    ) -> Pipeline:
+        """`kept_copy` is what persistent workers would still have."""
+        if kept_copy and kept_copy.given_collate_fn is not unwrapped(self.collate_fn):
+            kept_copy = None
         measurement, plan = Measurement(), self._croupier_plan(kept_copy)
         if kept_copy is not None and not plan.stands_in:
             plan = self._croupier_plan()
         if plan.stands_in and plan.workers_copy is None and batches is None:
             assert plan.compiled is not None
-            plan = self._croupier_plan(copy_for_workers(self.dataset, plan.compiled))
+            plan = self._croupier_plan(WorkersCopy.of(self.dataset, plan.collate_fn, plan.compiled))
         try:
             # A dataset that is given whole batches may count batches, and not samples.
             is_comparable = plan.is_batched or not plan.source.is_batch_sampler
@@ -322,7 +327,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
     def _croupier_source(self) -> IndexSource:
         return source_of(index_sampler_of(self))
 
-    def _croupier_plan(self, workers_copy: Any = None) -> PassPlan:
+    def _croupier_plan(self, workers_copy: WorkersCopy | None = None) -> PassPlan:
         return PassPlan(
             self,
             unwrapped(self.collate_fn),

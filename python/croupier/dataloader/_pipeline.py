@@ -62,7 +62,7 @@ class Pipeline:
         measurement.setup = plan.fetch_setup(is_persistent=loader.persistent_workers)
         self.opens_profiler_range = type(self._executor) in (InlineExecutor, InlineStreamExecutor)
         if plan.is_counted:
-            may_run_draws = plan.compiled is None or plan.compiled.draws or plan.processes > 0
+            may_run_draws = plan.compiled is None or plan.compiled.may_draw or plan.processes > 0
             is_seeded = plan.is_resumable and may_draw(loader.dataset, plan.collate_fn)
             self._fetching = Fetching(
                 plan.as_arrays,

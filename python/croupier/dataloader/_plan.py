@@ -7,7 +7,6 @@ import torch
 import torch.utils.data as torch_data
 
 from croupier._graph.errors import NotGatherableError, Remedy
-from croupier._graph.front.containers import Planning
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset, batch_layout
 from croupier._index.adapter import source_of
 from croupier._index.group import is_group_live
@@ -17,18 +16,16 @@ from croupier._index.user_state import is_stateful
 from croupier._inspect.datasets import datasets_within
 from croupier._resume.dealing import Dealing
 from croupier._resume.epochs import distributed_within
+from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.tasks import is_builtin_collate, may_draw
 from croupier._run.streams.hugging_face import why_state_is_partial
-from croupier._run.workers_copy import why_not_copied
-from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
+from croupier._run.workers_copy import WorkersCopy, why_not_copied
 from croupier._torch.loader import (
     HookedLoader,
     index_sampler_of,
     why_torch_fetches,
 )
 from croupier._torch.private import MISSING, lack_of
-from croupier.collate import default_collate
-from croupier.collate._pad import takes_columns
 from croupier.dataloader._carrier import Options
 from croupier.dataloader._stats import FetchSetup, Measurement
 
@@ -75,15 +72,16 @@ class PassPlan:
         dealing: Dealing | None,
         *,
         is_resumable: bool,
-        workers_copy: Any = None,
+        workers_copy: WorkersCopy | None = None,
     ) -> None:
         """With `workers_copy`, the pass reads that in place of the loader's dataset."""
         self.workers_copy = workers_copy
+        collate_fn = collate_fn if workers_copy is None else workers_copy.collate_fn
         self.device = device = None if options.device is None else torch.device(options.device)
         self.collate_fn, self.transform = collate_fn, options.batch_transform
         self.batch_options = options.applied_to_batches
         self.dealing, self.is_resumable = dealing, is_resumable
-        self.dataset = loader.dataset if workers_copy is None else workers_copy
+        self.dataset = loader.dataset if workers_copy is None else workers_copy.dataset
         self.source = source_of(index_sampler_of(loader))
         self.is_for_cuda = device is not None and device.type == "cuda"
         self.is_batched = loader.batch_sampler is not None
@@ -96,23 +94,23 @@ class PassPlan:
         self.begins_late = is_dealt_here or (distributed is not None and distributed.is_sharded)
 
         self.layout: BatchLayout | None = None
-        self.compiled: CompiledDataset | None = None
-        # Set if the dataset has too many parts to plan before the first batch.
-        self.planning: Planning | None = None
-        self._reason = ""
-        self._remedy: Remedy | None = None
+        has_threads = options.worker_method == "thread" and loader.num_workers > 0
         try:
             self._require_gatherable_options(loader)
-            self.layout = batch_layout(
-                self.is_batched, loader.num_workers > 0, takes_columns(collate_fn)
-            )
-            planning = Planning(self.dataset, self.layout)
-            # Threads cannot share the work of planning.
-            has_threads = options.worker_method == "thread" and loader.num_workers > 0
-            self.compiled = planning.finish() if has_threads else planning.go_on()
-            self.planning = planning if self.compiled is None else None
         except NotGatherableError as error:
-            self._reason, self._remedy = error.reason, error.remedy
+            self.fetch = FetchPlan(None, None, NotGatherableError(error.reason))
+        else:
+            self.layout = batch_layout(self.is_batched, loader.num_workers > 0)
+            self.fetch = FetchPlan.of(
+                self.dataset, collate_fn, self.layout, is_urgent=not has_threads
+            )
+        if has_threads and self.fetch.compiled and not self.fetch.compiled.suits_threads:
+            self.fetch = FetchPlan(
+                None,
+                None,
+                NotGatherableError("threads share the generators that its code may draw from"),
+            )
+        self.compiled = self.fetch.compiled
 
         self.workers, self.state_every = loader.num_workers, options.state_every
         self._is_threaded = options.worker_method != "multiprocessing"
@@ -127,7 +125,7 @@ class PassPlan:
         self.as_arrays = is_inline and self.source.gives_arrays
         compiled = self.compiled
         self.gathers_at_once = compiled is not None and not (
-            compiled.is_memory_mapped or compiled.is_slow_to_read
+            compiled.is_memory_mapped or compiled.is_slow_to_read or compiled.collate
         )
         # torch shards and seeds a DataPipe only if it does the fetching itself.
         self.is_pipe = compiled is None and (
@@ -138,7 +136,7 @@ class PassPlan:
             raise ValueError(
                 "ResumableDataLoader cannot use threads for this dataset: its code may draw from "
                 "the global generators, which threads share, so no resume would be exact. Use "
-                f"worker processes, or make it whole-batch: {self._reason}"
+                f"worker processes, or make it whole-batch: {self._outcome[1]}"
             )
 
     def _may_use_threads(self) -> bool:
@@ -172,15 +170,6 @@ class PassPlan:
             raise NotGatherableError(
                 "a batch of the sampler's items is not a flat list of integers"
             )
-        collate_fn = self.collate_fn
-        if not (
-            collate_fn is default_collate
-            or collate_fn is DEFAULT_COLLATE
-            or takes_columns(collate_fn)
-            if self.is_batched
-            else collate_fn is DEFAULT_CONVERT
-        ):
-            raise NotGatherableError("collate_fn is neither the default nor a PadCollate")
 
     def _find_need_for_workers(self, loader: HookedLoader[Any]) -> str | None:
         """Why a whole-batch dataset needs worker processes, or None if this one should gather."""
@@ -230,7 +219,8 @@ class PassPlan:
     def makes_fresh_batches(self) -> bool:
         """Otherwise the user's code may hand over one buffer again and again."""
         is_collated_here = self.is_batched and is_builtin_collate(self.collate_fn)
-        return self.processes > 0 or self.compiled is not None or is_collated_here
+        is_gathered = self.compiled is not None and self.compiled.collate is None
+        return self.processes > 0 or is_gathered or is_collated_here
 
     def may_look_ahead(self) -> bool:
         """Without workers, an update of priorities has to act on the very next batch."""
@@ -251,16 +241,20 @@ class PassPlan:
     @cached_property
     def _outcome(self) -> tuple[CompiledDataset | None, str, Remedy | None]:
         """With the reason and the remedy, once all parts have been planned."""
-        try:
-            compiled = self.compiled if self.planning is None else self.planning.finish()
-        except NotGatherableError as error:
-            return None, error.reason, error.remedy
-        return compiled, self._reason, self._remedy
+        fetch = self.fetch
+        if fetch.layout is not None and fetch.compiled is None:
+            fetch = FetchPlan.of(self.dataset, self.collate_fn, fetch.layout, is_urgent=False)
+        if fetch.refusal is not None:
+            return None, fetch.refusal.reason, fetch.refusal.remedy
+        batching = self.source.unbatched()[1]
+        if fetch.compiled and batching and batching.size < fetch.compiled.fewest_samples:
+            return None, "batches this small are sooner made sample by sample", None
+        return fetch.compiled, "", None
 
     def draws(self, last: Measurement | None) -> bool | None:
-        """Whether fetching takes random numbers. None if nothing has shown that yet."""
+        """Whether fetching may take random numbers. None if nothing has shown that yet."""
         if self.compiled is not None:
-            return self.compiled.draws
+            return self.compiled.may_draw
         if held_generators([*datasets_within(self.dataset), self.collate_fn]):
             return True
         return None if last is None else last.timing.has_drawn
@@ -291,12 +285,15 @@ class PassPlan:
             ]
         else:
             lines += [f"fetch: whole-batch, one gather of {compiled.structure}"]
-            if "[n" in lines[-1] and self.layout is not BatchLayout.PADDED:
+            if "[n" in lines[-1] and compiled.context.layout is not BatchLayout.COLUMNAR:
                 lines += ["note: the default collate refuses rows of unequal length n"]
-            if self.planning is not None:
+            lines += [f"  {line}" for line in compiled.lines]
+            if compiled.collate is not None:
                 lines += [
-                    "note: the first batches are per-sample, while the many parts are planned"
+                    "  collate_fn: joins whole fields, and the rest of its code runs as it is"
                 ]
+            if self.compiled is None:
+                lines += ["note: the first batches are per-sample, so as not to wait for the plan"]
             if self.source.item is Item.UNKNOWN:
                 is_cut_here = self.source.unbatched()[1] is not None
                 items = "integers" if is_cut_here else "a list or an array of indices"

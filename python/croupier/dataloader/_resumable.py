@@ -6,7 +6,7 @@ from weakref import WeakSet
 import torch
 import torch.utils.data as torch_data
 
-from croupier._index.epoch_hook import is_lightning, listen_to
+from croupier._index.epoch_hook import is_from_lightning, listen_to
 from croupier._index.group import is_group_live
 from croupier._index.held_generators import generators_of_samplers
 from croupier._index.seeding import claim_global_generators, hash_key, key_from
@@ -130,7 +130,7 @@ class ResumableDataLoader(DataLoader[T_co]):
             attributes = vars(self)
             if "sampler" not in attributes:
                 raise AttributeError("sampler")
-            if is_lightning(sys._getframe(1)) and "_croupier_epochs" in attributes:
+            if "_croupier_epochs" in attributes and is_from_lightning(sys._getframe(1)):
                 inner = getattr(self.batch_sampler, "sampler", None)
                 for sampler in (attributes["sampler"], inner):
                     listen_to(sampler, self._croupier_epochs.on_sampler_set_epoch)

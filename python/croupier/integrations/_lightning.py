@@ -83,7 +83,7 @@ def _fetcher_ahead(trainer: Any) -> Any:
     if not any(map(_progress_of, loaders)) or all(map(_has_length, loaders)):
         return None
     if (fetcher := getattr(trainer.fit_loop, "_data_fetcher", None)) is None:
-        lack = lacks(type(trainer).__module__.partition(".")[0], "_data_fetcher")
+        lack = lacks(type(trainer.fit_loop).__module__.partition(".")[0], "_data_fetcher")
         raise version_error("A ResumableDataLoader without a length", lack)
     return fetcher if hasattr(fetcher, "batches") and fetcher.length is None else None
 

@@ -19,6 +19,8 @@ class DrawLog:
         self._indices, self._weights = bytearray(), bytearray()
         # By index, or 0 if it was never drawn. Pages that are never written take no memory.
         self._last_weights = np.zeros(0)
+        # Where in the bytes the batch lies that was asked about last.
+        self._asked = range(0)
 
     def add(self, indices: IndexArray, weights: NDArray[np.float64], items: int) -> None:
         self._grow_to(items)
@@ -27,6 +29,8 @@ class DrawLog:
         self._weights += weights.data
         kept = _ITEM_BYTES * max(_FEWEST_DRAWS_KEPT, _FEWEST_BATCHES_KEPT * len(indices))
         if len(self._indices) > 2 * kept:
+            excess = len(self._indices) - kept
+            self._asked = range(self._asked.start - excess, self._asked.stop - excess)
             del self._indices[:-kept], self._weights[:-kept]
 
     def _grow_to(self, items: int) -> None:
@@ -37,10 +41,20 @@ class DrawLog:
     def weights_of_batch(self, indices: IndexArray) -> NDArray[np.float64] | None:
         """If just these were drawn in a row. A prefetched batch may since have drawn some again."""
         wanted = indices.tobytes()
+        if (start := self._start_of(wanted)) < 0:
+            return None
+        self._asked = range(start, start + len(wanted))
+        return np.frombuffer(self._weights[start : self._asked.stop])
+
+    def _start_of(self, wanted: bytes) -> int:
+        # A small batch may recur among the prefetched ones. A loop asks about them in order.
+        for start in (self._asked.stop, self._asked.start):
+            if start >= 0 and self._indices.startswith(wanted, start):
+                return start
         start = self._indices.rfind(wanted)
         while start > 0 and start % _ITEM_BYTES:
             start = self._indices.rfind(wanted, 0, start + len(wanted) - 1)
-        return None if start < 0 else np.frombuffer(self._weights[start : start + len(wanted)])
+        return start
 
     def last_weights(self, indices: IndexArray, items: int) -> NDArray[np.float64]:
         self._grow_to(items)

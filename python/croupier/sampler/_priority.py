@@ -66,7 +66,6 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
     ) -> None:
         self.num_samples, self.generator = positive("num_samples", num_samples), generator
         self._replace(priorities, alpha)
-        self._log = DrawLog()
 
     def _replace(self, priorities: Numbers, alpha: float) -> None:
         values = as_numpy(as_double_vector(priorities, "priorities")).copy()
@@ -79,6 +78,10 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
     def _tree(self) -> PriorityTree:
         """A copy of the sampler builds its own."""
         return PriorityTree(self._priorities, self._alpha)
+
+    @cached_property
+    def _log(self) -> DrawLog:
+        return DrawLog()
 
     @property
     def priorities(self) -> NDArray[np.float64]:

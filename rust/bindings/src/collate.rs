@@ -98,7 +98,18 @@ pub fn stack_tensors(
     samples: Vec<Bound<PyAny>>,
     is_ragged: bool,
 ) -> PyResult<bool> {
-    out.stack_tensors(&samples, is_ragged)
+    out.stack_tensors(&samples, is_ragged, None)
+}
+
+/// Copies such tensors, whose first axes may differ, into equal slots, and leaves the rest of each.
+#[pyfunction]
+#[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
+pub fn pad_tensors(
+    mut out: FreshTensor,
+    samples: Vec<Bound<PyAny>>,
+    pad_left: bool,
+) -> PyResult<bool> {
+    out.stack_tensors(&samples, true, Some(side(pad_left)))
 }
 
 /// Stacks NumPy scalars of one numeric type.

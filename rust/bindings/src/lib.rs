@@ -21,8 +21,8 @@ mod _core {
     #[pymodule_export]
     use crate::{
         collate::{
-            dict_columns, join_numbers, pick_numbers, sequence_columns, spread_rows, stack_arrays,
-            stack_scalars, stack_tensors, write_numbers,
+            dict_columns, join_numbers, pad_tensors, pick_numbers, sequence_columns, spread_rows,
+            stack_arrays, stack_scalars, stack_tensors, write_numbers,
         },
         concat::{locate, locate_one},
         foreign::{StalePlanError, ints_in},

@@ -8,7 +8,7 @@ from croupier._graph.front.advice import advice_for
 from croupier._graph.front.proof import Proof, proof_for
 from croupier._graph.lower.builder import Context, Node, PlanBuilder
 from croupier._graph.lower.structure import Computed, Fields, Structure
-from croupier._graph.nodes import Program, run
+from croupier._graph.lower.tape import Program, run
 from croupier._graph.probes import Guard
 from croupier._graph.trace import MOST_INDICES, Input
 
@@ -37,11 +37,16 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
     builder.is_slow_to_read |= proof.is_slow_to_read
     builder.need_for_workers = builder.need_for_workers or proof.need_for_workers
     builder.holders += answers
+    builder.has_own_draws |= proof.has_own_draws
+    builder.fewest_samples = max(builder.fewest_samples, proof.fewest_samples)
+    builder.lines |= dict.fromkeys(proof.lines)
     structure: Structure
     if proof.columns is not None:
         structure = _structure(builder, proof.columns, iter(columns))
     else:
-        structure = Computed(_program(proof, answers), columns, proof.description, proof.draws)
+        structure = Computed(
+            _program(proof, answers), columns, proof.description, proof.draws, proof.leaves
+        )
         builder.operands += [answers[each] for each in proof.operands]
     node = Node(number, structure, 0, proof.needs_index_type)
     node = node if limit is None else builder.without_negatives(node, limit)

@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 
-from croupier._core import has_only_type
 from croupier._graph.front.objects import Objects, Super, value_of
-from croupier._graph.ops import items
 from croupier._graph.ops.subscripts import look_up
 from croupier._graph.ops.table import METHODS, OPERATOR_METHODS, MethodCall, operate
 from croupier._graph.probes import MISSING, Guard, is_constant
@@ -16,6 +14,7 @@ from croupier._graph.symbols import (
     BoundFunction,
     Cells,
     Item,
+    Memory,
     Method,
     Shared,
     UnprovenError,
@@ -63,7 +62,13 @@ class Builtins:
 
     def _list(self, parts: Any = ()) -> Any:
         is_list = type(parts) in (Item, Array) and self._objects.type_of(parts) is list
-        return parts if is_list else list(self._objects.iterate(parts))
+        if not is_list:
+            return list(self._objects.iterate(parts))
+        return (
+            parts.copy()
+            if type(parts) is Item
+            else parts.retyped(parts.example, memory=Memory(is_fresh=True))
+        )
 
     def _dict(self, given: Any = (), /, **more: Any) -> dict[Any, Any]:
         objects = self._objects
@@ -73,8 +78,6 @@ class Builtins:
         return {self._trace.constant(key): value for key, value in pairs} | more
 
     def _str(self, value: Any) -> Any:
-        if type(value) is Item and isinstance(value.example, str):
-            return items.mapped(self._trace, value, str)
         return str(self._trace.constant(value))
 
     def _type(self, value: Any) -> Any:
@@ -114,13 +117,6 @@ class Builtins:
             if name == "copy" and type(value) is not dict:
                 raise UnprovenError(f"it copies a {type(value).__name__}")
             return self._on_local(objects.mapping(owner), name, arguments)
-        if type(owner) is Item and type(value) is str and name in ("strip", "lower", "upper"):
-            return items.mapped(trace, owner, getattr(str, name), *trace.constant(arguments))
-        if type(owner) is Shared and type(value) is list and name == "index":
-            (label,) = arguments
-            is_name = type(label) is Item and type(label.example) is str
-            if is_name and trace.ask(Guard.RECOMPUTED, _holds_only_strings, owner):
-                return items.position_in(trace, owner, label)
         if type(owner) is Item and type(value) is list and name == "copy":
             return self._list(owner)
         is_array = type(owner) in (Array, Item, Cells, Shared) or is_constant(owner)
@@ -147,8 +143,3 @@ class Builtins:
             raise UnprovenError(f"the method {name} is not known")
         keys = self._trace.constant(arguments[:constants])
         return getattr(container, name)(*keys, *arguments[constants:])
-
-
-def _holds_only_strings(names: list[Any]) -> bool:
-    """Comparing with another object could run the user's code."""
-    return has_only_type(names, str)

@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from operator import is_
 from typing import Any
 
 import numpy as np
@@ -50,58 +49,36 @@ _PARTS_AT_ONCE = 1000
 _ROWS_PER_EARLY_PART = 400
 
 
-def compile_dataset(dataset: object, layout: BatchLayout, index_type: Any = int) -> CompiledDataset:
+class TooManyPartsError(Exception):
+    """Planning all the parts of a concatenation would hold up the first batch."""
+
+
+def compile_dataset(
+    dataset: object, layout: BatchLayout, index_type: Any = int, *, is_urgent: bool = False
+) -> CompiledDataset:
     """Raises `NotGatherableError` unless a gather provably gives what `default_collate` would."""
-    return Planning(dataset, layout, index_type).finish()
-
-
-class Planning:
-    """`compile_dataset`, a few parts of a concatenation at a time."""
-
-    def __init__(self, dataset: object, layout: BatchLayout, index_type: Any = int) -> None:
-        self._dataset, self._context = dataset, Context(layout, index_type)
-        self._planner = _Planner(self._context)
-
-    def go_on(self, parts: float = _PARTS_AT_ONCE) -> CompiledDataset | None:
-        """None if more parts are left."""
-        if lack := lack_of(Need.TENSORS, Need.COLLATE):
-            raise NotGatherableError(lack)
-        if default_device_type() != "cpu":
-            raise NotGatherableError("torch's default device is not the CPU")
-        if intercepts_operations():
-            raise NotGatherableError("a torch mode or forward-mode AD is active")
-        try:
-            return self._planner.plan(self._dataset, self._context, parts)
-        except _PauseError:
-            return None
-        except RecursionError:
-            raise NotGatherableError(*_TOO_DEEP) from None
-
-    def finish(self) -> CompiledDataset:
-        compiled = self.go_on(math.inf)
-        assert compiled is not None
-        return compiled
-
-
-class _PauseError(Exception):
-    """As many parts have been planned as were allowed."""
+    if lack := lack_of(Need.TENSORS, Need.COLLATE):
+        raise NotGatherableError(lack)
+    if default_device_type() != "cpu":
+        raise NotGatherableError("torch's default device is not the CPU")
+    if intercepts_operations():
+        raise NotGatherableError("a torch mode or forward-mode AD is active")
+    planner = _Planner(Context(layout, index_type), _PARTS_AT_ONCE if is_urgent else math.inf)
+    try:
+        return planner.finish(planner.node(dataset, "dataset"), index_type)
+    except RecursionError:
+        raise NotGatherableError(*_TOO_DEEP) from None
 
 
 class _Planner(PlanBuilder):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, parts_allowed: float) -> None:
         super().__init__(context.layout)
         self._context = context
         # Each with its dataset, so that no id is reused.
         self._nodes: dict[tuple[Any, ...], tuple[Node, object]] = {}
-        # For each concatenation: the parts that it had at first, and their nodes so far.
-        self._begun: dict[tuple[Any, ...], tuple[list[Any], dict[int, Node]]] = {}
-        self._parts_allowed = math.inf
+        self._parts_allowed = parts_allowed
         # The `TransformedDataset`s whose transforms have yet to be applied, the innermost first.
         self._transformed: tuple[TransformedDataset, ...] = ()
-
-    def plan(self, dataset: Any, context: Context, parts: float) -> CompiledDataset:
-        self._context, self._transformed, self._parts_allowed = context, (), parts
-        return self.finish(self.node(dataset, "dataset"), context.index_type)
 
     def _key(self, dataset: Any) -> tuple[Any, ...]:
         return id(dataset), self._context, *map(id, self._transformed)
@@ -207,7 +184,7 @@ class _Planner(PlanBuilder):
         sizes = index_array([0, *ends])
         if sizes is None or len(ends) != len(parts) or (sizes := np.diff(sizes)).min(initial=0) < 0:
             raise NotGatherableError(f"{path}.cumulative_sizes does not describe its datasets")
-        children = self._parts_of(dataset, path, parts, sizes)
+        children = self._parts_of(path, parts, sizes)
         if not children:
             raise NotGatherableError(f"{path} is empty")
         first_at, first = next(iter(children.items()))
@@ -228,7 +205,7 @@ class _Planner(PlanBuilder):
         needs_type = any(child.needs_index_type for child in children.values())
         return Node(self.tree.add_concat(numbers, parts, ends), first.structure, depth, needs_type)
 
-    def _parts_of(self, concat: Any, path: str, parts: list[Any], sizes: Any) -> dict[int, Node]:
+    def _parts_of(self, path: str, parts: list[Any], sizes: Any) -> dict[int, Node]:
         """The nodes of those that have samples, by position."""
         filled, rows = sizes.nonzero()[0], int(sizes.sum())
         most_parts = max(_PARTS_AT_ONCE // 4, rows // _SAMPLES_PER_PART)
@@ -237,23 +214,13 @@ class _Planner(PlanBuilder):
                 f"{path} has {len(filled)} parts, which are too small to repay planning them",
                 Remedy.MATERIALIZE,
             )
-        if (key := self._key(concat)) not in self._begun:
-            self._begun[key] = parts.copy(), {}
-            self._parts_allowed += rows // _ROWS_PER_EARLY_PART
-        planned, children = self._begun[key]
-        outer, self._context = self._context, self._context._replace(reads_batches=False)
-        for at in memoryview(filled[len(children) :]):
-            if self._parts_allowed < 1:
-                raise _PauseError
-            known = len(self._nodes)
-            children[at] = self.node(parts[at], f"{path}.datasets[{at}]")
-            # A part that is repeated is planned once.
-            self._parts_allowed -= 1 if len(self._nodes) > known else 0
-        self._context = outer
-        is_unedited = len(planned) == len(parts) and all(map(is_, planned, parts))
-        if not is_unedited or list(children) != filled.tolist():
-            raise NotGatherableError(f"{path} was edited while it was planned")
-        return children
+        self._parts_allowed += rows // _ROWS_PER_EARLY_PART - len(set(map(id, parts)))
+        if self._parts_allowed < 0:
+            raise TooManyPartsError
+        return {
+            at: self.node(parts[at], f"{path}.datasets[{at}]", reads_batches=False)
+            for at in filled.tolist()
+        }
 
 
 _METHODS = ("__getitem__", "__getitems__", "__len__", "__getattr__", "__getattribute__")

@@ -2,14 +2,13 @@
 
 import ast
 import builtins
-import inspect
 import operator
 import os
-import sysconfig
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from enum import Enum, auto
-from types import CodeType, FunctionType
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,14 +16,18 @@ import torch
 from croupier._graph.errors import NotGatherableError, Remedy
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.front.calls import MAPPING_METHODS, Builtins
+from croupier._graph.front.fragments import Cutter, Scope, names_read_outside, operands_of
+from croupier._graph.front.frames import Frame, containers_in, parts_of, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
-from croupier._graph.front.source_code import Definition, definition_of
-from croupier._graph.ops import arithmetic, images, items
+from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
+from croupier._graph.front.source_code import definition_of, is_installed, runs_later
+from croupier._graph.ops import arithmetic, branches, images, items
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate
 from croupier._graph.probes import MISSING, Guard, is_constant
 from croupier._graph.symbols import (
     PER_SAMPLE,
+    Array,
     BoundFunction,
     Method,
     Picture,
@@ -34,12 +37,9 @@ from croupier._graph.symbols import (
 )
 from croupier._graph.trace import Trace
 from croupier._images.datasets import origin_of
-from croupier._index.seeding import as_seedable
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 _OPERATORS: dict[type, arithmetic.Operator] = {
     ast.Add: operator.add,
@@ -65,32 +65,13 @@ class _Jump(Enum):
     CONTINUE = auto()
 
 
-@dataclass
-class _Frame:
-    function: Any
-    definition: Definition
-    variables: dict[str, Any]
-    is_comprehension: bool = False
-    line: int = 0
-    returned: Any = None
-
-    @property
-    def code(self) -> CodeType:
-        return value_of(self.function).__code__  # type: ignore[no-any-return]
-
-    def mangled(self, name: str) -> str:
-        prefix = (self.definition.class_name or "").lstrip("_")
-        is_private = prefix and name.startswith("__") and not name.endswith("__")
-        return f"_{prefix}{name}" if is_private else name
-
-
 class Interpreter:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.objects = Objects(trace, self.call)
         self._builtins = Builtins(trace, self.objects)
         self._nodes = 0
-        self._files: list[str] = []
+        self._frames: list[Frame] = []
 
     # Calls
 
@@ -124,35 +105,37 @@ class Interpreter:
             and type(method := self.objects.special(callee, "__call__")) is BoundFunction
         ):
             return self.call(method, *arguments, **options)
-        reason = f"{getattr(value, '__name__', 'a call')} is not a known operation"
-        raise UnprovenError(reason, None if _draws(value) else Remedy.MATERIALIZE)
+        raise UnprovenError(f"{getattr(value, '__name__', 'a call')} is not a known operation")
 
-    def _run(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        code = value_of(function).__code__
+    def _frame_for(self, function: Any) -> Frame:
+        code, files = value_of(function).__code__, [each.code.co_filename for each in self._frames]
         # A library's functions are rarely provable, and parsing their files would take a while.
-        is_library = code.co_filename.startswith(_INSTALLED) and code.co_filename not in self._files
+        is_library = is_installed(code) and code.co_filename not in files
         is_protocol = code.co_name.startswith("__") and code.co_name != "__call__"
-        if (is_library and not is_protocol) or code.co_flags & _RUNS_LATER:
+        if (is_library and not is_protocol) or runs_later(code):
             raise UnprovenError(f"{code.co_qualname} is not a known operation")
         if (definition := definition_of(value_of(function))) is None:
-            raise UnprovenError(
-                f"the source of {code.co_qualname} is missing or has changed", Remedy.KEEP_SOURCE
-            )
-        if len(self._files) >= _DEEPEST_CALL:
+            reason = f"the source of {code.co_qualname} is missing or has changed"
+            raise UnprovenError(reason, Remedy.KEEP_SOURCE)
+        if len(files) >= _DEEPEST_CALL:
             raise UnprovenError("its calls are nested too deeply")
-        frame = _Frame(function, definition, {})
+        return Frame(function, definition, {})
+
+    def _run(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        frame = self._frame_for(function)
         self._bind(frame, list(arguments), dict(options))
-        self._files.append(code.co_filename)
+        self._frames.append(frame)
         try:
             return self._returned(frame)
         except UnprovenError as error:
-            text = definition.lines[frame.line - 1].strip()
-            error.lines.append((code.co_filename, frame.line, text))
+            error.lines.append(frame.source_line())
             raise
         finally:
-            self._files.pop()
+            self._frames.pop()
+            if self._frames:
+                self._go_to(self._frames[-1], self._frames[-1].line)
 
-    def _returned(self, frame: _Frame) -> Any:
+    def _returned(self, frame: Frame) -> Any:
         try:
             if isinstance(body := frame.definition.node.body, ast.expr):
                 return self._value(frame, body)
@@ -163,7 +146,7 @@ class Interpreter:
         except Exception as cause:
             raise UnprovenError(f"it would raise {type(cause).__name__}") from cause
 
-    def _bind(self, frame: _Frame, arguments: list[Any], options: dict[str, Any]) -> None:
+    def _bind(self, frame: Frame, arguments: list[Any], options: dict[str, Any]) -> None:
         spec, variables = frame.definition.node.args, frame.variables
         names = [each.arg for each in (*spec.posonlyargs, *spec.args)]
         variables.update(zip(names, arguments, strict=False))
@@ -188,14 +171,147 @@ class Interpreter:
 
     # Statements
 
-    def _block(self, frame: _Frame, statements: list[ast.stmt]) -> _Jump | None:
-        for statement in statements:
-            if jump := self._statement(frame, statement):
-                return jump
+    def _block(self, frame: Frame, statements: list[ast.stmt]) -> _Jump | None:
+        # Up to the first statement that draws, from which a later draw may need a fragment.
+        first, go_back = 0, self._checkpoint(frame)
+        for at, statement in enumerate(statements):
+            draws = self._trace.draw_count()
+            try:
+                if jump := self._attempt(frame, statement, self._batched_statement):
+                    return jump  # type: ignore[no-any-return]
+            except DependentDrawError:
+                go_back()
+                self._statements_for_each(frame, statements[first : at + 1])
+            if first == at and self._trace.draw_count() == draws:
+                first, go_back = at + 1, self._checkpoint(frame)
         return None
 
-    def _statement(self, frame: _Frame, node: ast.stmt) -> _Jump | None:
+    # Batched if it can be, and otherwise for each sample
+
+    def _attempt(self, frame: Frame, node: Any, batched: Callable[[Frame, Any], Any]) -> Any:
+        """Each failure makes the piece that runs for each sample larger, up to the whole call."""
         self._enter(frame, node)
+        if isinstance(node, ast.Constant | ast.Name | ast.Slice | ast.Return | ast.Pass):
+            return batched(frame, node)
+        ways_back = [self._checkpoint(frame)]
+        operands = operands_of(node)
+        try:
+            for operand in operands:
+                frame.known[operand] = self._value(frame, operand)
+            self._go_to(frame, node.lineno)
+            ways_back += [self._checkpoint(frame)] if operands else []
+            nodes, result = len(self._trace.nodes), batched(frame, node)
+            if type(result) is Array and result.memory.is_fresh and len(self._trace.nodes) > nodes:
+                self._trace.array_bytes.append(getattr(result.example, "nbytes", 0))
+            return result
+        except (NotGatherableError, RecursionError):
+            raise
+        except Exception as error:
+            return self._for_each(frame, node, ways_back, error)
+        finally:
+            for operand in operands:
+                frame.known.pop(operand, None)
+
+    def _for_each(
+        self, frame: Frame, node: Any, ways_back: list[Callable[[], None]], error: Exception
+    ) -> Any:
+        """First on the operands as they are, and then with those inside the fragment too."""
+        line = frame.line
+        try:
+            for go_back in reversed(ways_back):
+                go_back()
+                self._go_to(frame, node.lineno)
+                try:
+                    if isinstance(node, ast.stmt):
+                        return self._statements_for_each(frame, [node])
+                    return self._expression_for_each(frame, node)
+                except UnprovenError as refusal:
+                    # That a branch or a loop has no batched form is not what the user can change.
+                    is_control = isinstance(node, ast.If | ast.For | ast.While) and not getattr(
+                        error, "lines", ()
+                    )
+                    if isinstance(refusal, DependentDrawError) or (
+                        is_control and line == node.lineno
+                    ):
+                        error = refusal
+                    elif isinstance(error, UnprovenError) and refusal.remedy is None:
+                        error.remedy = None
+            frame.line = line
+            raise error
+        finally:
+            del error  # This frame is in its traceback, and the cycle would keep the dataset.
+
+    def _cutter(self, frame: Frame) -> Cutter:
+        def opened(function: Any) -> tuple[Any, Scope]:
+            return (inner := self._frame_for(function)).definition.node, scope_of(inner)
+
+        def scope_of(frame: Frame) -> Scope:
+            return Scope(
+                lambda name: self._variable(frame, frame.mangled(name)),
+                frame.mangled,
+                frame.is_local,
+            )
+
+        return Cutter(self._trace, self.objects.attribute, opened, scope_of(frame), frame.known)
+
+    def _expression_for_each(self, frame: Frame, node: ast.expr) -> Any:
+        fragment = self._cutter(frame).expression(node)
+        if isinstance(node, ast.Call) and (
+            drawn := drawn_at_once(self._trace, fragment, node, frame.known)
+        ):
+            return drawn
+        return run_for_each(self._trace, fragment, [*self._frames, frame])[""]
+
+    def _statements_for_each(self, frame: Frame, nodes: list[ast.stmt]) -> None:
+        self._go_to(frame, nodes[0].lineno)
+        read_later = names_read_outside(frame.definition.node, nodes, may_repeat=frame.loops > 0)
+        fragment = self._cutter(frame).statements(nodes, frame.variables, read_later)
+        frame.variables.update(run_for_each(self._trace, fragment, self._frames))
+
+    def _checkpoint(self, frame: Frame) -> Callable[[], None]:
+        frames = [*self._frames, frame]
+        put_back = saved_contents(
+            names for each in frames for names in (each.variables, each.known)
+        )
+        go_back, loops = self._trace.checkpoint(), frame.loops
+
+        def go_back_with_variables() -> None:
+            go_back()
+            put_back()
+            frame.loops = loops
+
+        return go_back_with_variables
+
+    def _branch(self, frame: Frame, test: ast.expr, *ways: Callable[[], Any]) -> Any:
+        """If the test differs between samples, it takes both ways, and each keeps its own."""
+        trace, value = self._trace, self._value(frame, test)
+        if not isinstance(value, PER_SAMPLE):
+            return ways[not self.objects.truth(value)]()
+        mask, before, start = (
+            branches.mask_of(trace, value),
+            frame.variables.copy(),
+            len(trace.nodes),
+        )
+        contents = [list(map(id, parts_of(each))) for each in containers_in(before.values())]
+        results, variables = [], []
+        for way in ways:
+            results.append(way())
+            variables.append(frame.variables.copy())
+            frame.variables.clear()
+            frame.variables.update(before)
+        is_harmless = all(node.function in branches.HARMLESS for node in trace.nodes[start:])
+        has_edited = contents != [
+            list(map(id, parts_of(each))) for each in containers_in(before.values())
+        ]
+        if not is_harmless or has_edited or _Jump in map(type, results):
+            raise UnprovenError("a branch differs between samples")
+        for name in filter(variables[1].__contains__, variables[0]):
+            frame.variables[name] = branches.either(
+                trace, mask, *(each[name] for each in variables)
+            )
+        return branches.either(trace, mask, *results)
+
+    def _batched_statement(self, frame: Frame, node: ast.stmt) -> _Jump | None:
         match node:
             case ast.Return(value):
                 frame.returned = value and self._value(frame, value)
@@ -212,11 +328,15 @@ class Interpreter:
             case ast.Expr(value):
                 self._value(frame, value)
             case ast.If(test, body, orelse):
-                return self._block(frame, body if self._holds(frame, test) else orelse)
+                ways = (partial(self._block, frame, each) for each in (body, orelse))
+                return self._branch(frame, test, *ways)  # type: ignore[no-any-return]
             case ast.For(target, parts, body, orelse):
                 for part in self.objects.iterate(self._value(frame, parts)):
                     self._assign(frame, target, part)
-                    if (jump := self._block(frame, body)) in (_Jump.RETURN, _Jump.BREAK):
+                    frame.loops += 1
+                    jump = self._block(frame, body)
+                    frame.loops -= 1
+                    if jump in (_Jump.RETURN, _Jump.BREAK):
                         return jump if jump is _Jump.RETURN else None
                 return self._block(frame, orelse)
             case ast.Try(body, _, orelse, []):
@@ -239,19 +359,25 @@ class Interpreter:
                 )
         return None
 
-    def _enter(self, frame: _Frame, node: ast.stmt | ast.expr) -> None:
-        frame.line, self._nodes = node.lineno, self._nodes + 1
+    def _enter(self, frame: Frame, node: ast.stmt | ast.expr) -> None:
+        self._go_to(frame, node.lineno)
+        self._nodes += 1
         if self._nodes > _MOST_NODES:
             raise UnprovenError("it runs for too long")
 
-    def _holds(self, frame: _Frame, test: ast.expr) -> bool:
+    def _go_to(self, frame: Frame, line: int) -> None:
+        frame.line = line
+        if not is_installed(frame.code):
+            self._trace.line = frame.source_line()
+
+    def _holds(self, frame: Frame, test: ast.expr) -> bool:
         return self.objects.truth(self._value(frame, test))
 
-    def _assign(self, frame: _Frame, target: ast.expr, value: Any) -> None:
+    def _assign(self, frame: Frame, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
-                name, code = frame.mangled(name), frame.code
-                if not frame.is_comprehension and name not in code.co_varnames + code.co_cellvars:
+                name = frame.mangled(name)
+                if not (frame.is_comprehension or frame.is_local(name)):
                     raise UnprovenError("it changes a global", None)
                 frame.variables[name] = value
             case ast.Tuple(targets) | ast.List(targets):
@@ -289,8 +415,12 @@ class Interpreter:
 
     # Expressions
 
-    def _value(self, frame: _Frame, node: ast.expr) -> Any:
-        self._enter(frame, node)
+    def _value(self, frame: Frame, node: ast.expr) -> Any:
+        if node in frame.known:
+            return frame.known[node]
+        return self._attempt(frame, node, self._batched_value)
+
+    def _batched_value(self, frame: Frame, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value):
                 return value
@@ -333,7 +463,9 @@ class Interpreter:
                     result = self._compared(comparison, left, right)
                 return result
             case ast.IfExp(test, body, orelse):
-                return self._value(frame, body if self._holds(frame, test) else orelse)
+                return self._branch(
+                    frame, test, *(partial(self._value, frame, each) for each in (body, orelse))
+                )
             case ast.ListComp(part, loops):
                 return [self._value(inner, part) for inner in self._loop(frame, loops)]
             case ast.DictComp(key, value, loops):
@@ -345,7 +477,7 @@ class Interpreter:
                 return format(self._trace.constant(self._value(frame, value)))
         raise UnprovenError("this kind of expression is not known")
 
-    def _consumed(self, frame: _Frame, node: ast.expr, is_consumed: bool) -> Any:
+    def _consumed(self, frame: Frame, node: ast.expr, is_consumed: bool) -> Any:
         """A generator expression is known only where it runs at once."""
         if is_consumed and isinstance(node, ast.GeneratorExp):
             return iter(
@@ -353,7 +485,7 @@ class Interpreter:
             )
         return self._value(frame, node)
 
-    def _values(self, frame: _Frame, nodes: list[ast.expr], is_consumed: bool = False) -> list[Any]:
+    def _values(self, frame: Frame, nodes: list[ast.expr], is_consumed: bool = False) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -362,7 +494,7 @@ class Interpreter:
                 values.append(self._consumed(frame, node, is_consumed))
         return values
 
-    def _dict(self, frame: _Frame, keys: list[Any], values: list[ast.expr]) -> dict[Any, Any]:
+    def _dict(self, frame: Frame, keys: list[Any], values: list[ast.expr]) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
         for key, value in zip(keys, values, strict=True):
             if key is None:
@@ -372,7 +504,7 @@ class Interpreter:
                 result[name] = self._value(frame, value)
         return result
 
-    def _loop(self, frame: _Frame, loops: list[ast.comprehension]) -> Iterator[_Frame]:
+    def _loop(self, frame: Frame, loops: list[ast.comprehension]) -> Iterator[Frame]:
         if not loops:
             yield frame
             return
@@ -383,8 +515,10 @@ class Interpreter:
             if all(self._holds(inner, test) for test in loops[0].ifs):
                 yield from self._loop(inner, loops[1:])
 
-    def _called(self, frame: _Frame, node: ast.Call) -> Any:
-        callee = self._value(frame, node.func)
+    def _called(self, frame: Frame, node: ast.Call) -> Any:
+        # A method is no value that a fragment could return.
+        is_method = isinstance(node.func, ast.Attribute)
+        callee = (self._batched_value if is_method else self._value)(frame, node.func)
         if callee is super and not node.args:
             return Super(
                 self._variable(frame, "__class__"), frame.variables[frame.code.co_varnames[0]]
@@ -394,10 +528,10 @@ class Interpreter:
         )
         keys = [each.arg and ast.Constant(each.arg, lineno=node.lineno) for each in node.keywords]
         options = self._dict(frame, keys, [each.value for each in node.keywords])
-        frame.line = node.func.end_lineno or node.lineno
+        self._go_to(frame, node.func.end_lineno or node.lineno)
         return self.call(callee, *arguments, **options)
 
-    def _variable(self, frame: _Frame, name: str) -> Any:
+    def _variable(self, frame: Frame, name: str) -> Any:
         trace, code = self._trace, frame.code
         if name in frame.variables:
             return frame.variables[name]
@@ -405,7 +539,7 @@ class Interpreter:
             cell = trace.ask(Guard.NONE, _cell_of, frame.function, code.co_freevars.index(name))
             found = trace.ask(Guard.SAME_OBJECT, getattr, cell, "cell_contents", name=name)
             return trace.from_outside(found)
-        if name not in code.co_varnames + code.co_cellvars:
+        if not frame.is_local(name):
             for namespace in (
                 trace.ask(Guard.NONE, getattr, frame.function, "__globals__"),
                 vars(builtins),
@@ -468,20 +602,6 @@ class Interpreter:
         if Shared in (type(left), type(right)):
             return bool(self._trace.ask(Guard.SAME_OBJECT, operator.is_, left, right))
         return left is right
-
-
-def _draws(function: Any) -> bool:
-    """Whether it is one of the usual ways to take a random number."""
-    of_torch = (
-        torch.rand,
-        torch.randn,
-        torch.randint,
-        torch.randperm,
-        torch.rand_like,
-        torch.randn_like,
-    )
-    is_of_torch = any(function is each for each in of_torch)
-    return is_of_torch or as_seedable(getattr(function, "__self__", None)) is not None
 
 
 def _cell_of(function: FunctionType, position: int) -> Any:

@@ -16,7 +16,7 @@ from croupier._graph.ops import dataframes, items, ragged, rules, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.subscripts import DICTS, is_data, subscript
 from croupier._graph.ops.table import METHODS, OPERATOR_METHODS
-from croupier._graph.probes import MISSING, MOST_ITEMS, Guard, is_constant, is_of_library
+from croupier._graph.probes import MISSING, Guard, is_constant, is_of_library
 from croupier._graph.symbols import (
     PER_SAMPLE,
     Accessor,
@@ -302,7 +302,7 @@ class Objects:
             return [subscript(trace, listed, at) for at in range(len(owner.example))]
         if type(owner) in (Array, Item):
             array = ragged.fixed(trace, as_array(trace, owner))
-            if (length := shape_of(array.example)[0]) <= MOST_ITEMS:
+            if (length := shape_of(array.example)[0]) <= items.MOST_UNROLLED:
                 return [subscript(trace, array, at) for at in range(length)]
         return self._local(owner)  # type: ignore[no-any-return]
 

@@ -1,5 +1,7 @@
 """The steps that turn what `__getitem__` returns into what collating it would give."""
 
+from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,13 @@ import torch
 
 from croupier._graph.examples import dtype_of, form_of, shape_of
 from croupier._graph.front.objects import value_of
+from croupier._graph.lower import structure
 from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.lower.structure import as_fields_of_sequence
 from croupier._graph.nodes import Register
 from croupier._graph.ops import ragged
-from croupier._graph.ops.items import picked_numbers, repeated
+from croupier._graph.ops.each import is_contiguous, own_objects
+from croupier._graph.ops.items import is_small, picked_numbers, repeated
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.rows import input_for
 from croupier._graph.probes import Guard, is_constant
@@ -19,6 +23,7 @@ from croupier._graph.symbols import (
     Array,
     Cells,
     Item,
+    Memory,
     Picture,
     Rendered,
     Shared,
@@ -72,32 +77,45 @@ class _Leaf:
 
 class Outputs:
     def __init__(self, trace: Trace) -> None:
-        self._trace, self._is_padded = trace, trace.context.layout is BatchLayout.PADDED
+        self._trace, self._is_columnar = trace, trace.context.layout is BatchLayout.COLUMNAR
         self._delivered: set[Register] = set()
+        # By path, the fields that are not containers.
+        self._fields: dict[tuple[Hashable, ...], Any] = {}
 
-    def of(self, sample: Any) -> tuple[Register, str]:
+    def leaves(self) -> tuple[structure.Leaf, ...]:
+        fields = self._fields.values()
+        memories = Counter(each.memory for each in fields if type(each) is Array)
+        return tuple(
+            structure.Leaf(path, *_facts_of(each, memories)) for path, each in self._fields.items()
+        )
+
+    def of(self, sample: Any, path: tuple[Hashable, ...] = ()) -> tuple[Register, str]:
         """The batch, and a description of it."""
         trace = self._trace
         if type(sample) in (tuple, list, dict) and sample:
             trace.sample_types.add(type(sample))
             keys = tuple(sample) if type(sample) is dict else None
-            parts, texts = zip(*map(self.of, sample.values() if keys else sample), strict=True)
-            build = _records if self._is_padded else _dict_of if keys else _list_of
+            entries = sample.items() if keys else enumerate(sample)
+            parts, texts = zip(*(self.of(each, (*path, key)) for key, each in entries), strict=True)
+            build = _records if self._is_columnar else _dict_of if keys else _list_of
             text = ", ".join(map("{!r}: {}".format, keys, texts) if keys else texts)
             return trace.step(
                 build, type(sample), keys, *parts
             ), f"{{{text}}}" if keys else f"({text})"
-        if type(sample) is Rendered and not self._is_padded:
+        self._fields[path] = sample = as_array(trace, sample) if type(sample) is Cells else sample
+        if type(sample) is Rendered:
             trace.sample_types.add(torch.Tensor)
             register, dtype = sample.register, str(sample.dtype).removeprefix("torch.")
             if register in self._delivered:
-                register = trace.step(_own, register, None, len(trace.steps))
+                register = trace.step(_own, register, None, len(trace.nodes))
             self._delivered.add(register)
+            if self._is_columnar:
+                register = trace.step(Packed, register, None, Form.TENSOR)
             return register, f"{dtype}[{sample.channels}, height, width] tensor"
-        if type(sample) in (Picture, Rendered):
-            raise UnprovenError("it returns a Pillow image, or one that is to be padded")
-        if type(sample) in (Array, Cells):
-            return self._array(as_array(trace, sample))
+        if type(sample) is Picture:
+            raise UnprovenError("it returns a Pillow image")
+        if type(sample) is Array:
+            return self._array(sample)
         if type(sample) is not Item:
             value = value_of(sample)
             if type(sample) is Shared:
@@ -110,28 +128,28 @@ class Outputs:
                 f"a sample holds a {type(sample.example).__name__}, which is not plain data"
             )
         name = type(sample.example).__name__
-        if self._is_padded:
-            return sample.register, name
+        if self._is_columnar:
+            return own_objects(trace, sample), name
         if (numbers := picked_numbers(trace, sample, _collate)) and numbers not in self._delivered:
             self._delivered.add(numbers)
             trace.sample_types.add(type(sample.example))
             return numbers, name
         leaf = default_leaf if trace.context.layout is BatchLayout.COLLATE else _contiguous_leaf
         # The number keeps a field that is returned twice from sharing one batch.
-        return trace.step(_collate, sample.register, leaf, len(trace.steps)), name
+        return trace.step(_collate, sample.register, leaf, len(trace.nodes)), name
 
     def _array(self, array: Array) -> tuple[Register, str]:
         trace, example = self._trace, _collatable(self._trace, array)
         shape, form, register = shape_of(example), form_of(example), array.register
         is_channels_last = _is_channels_last(trace, example)
-        if (form is Form.PYTHON and len(shape) > 1) or (is_channels_last and self._is_padded):
-            raise UnprovenError("it returns nested lists, or a channels-last array for padding")
+        if (form is Form.PYTHON and len(shape) > 1) or (is_channels_last and self._is_columnar):
+            raise UnprovenError("it returns nested lists, or a channels-last array for collate_fn")
         is_taken = trace.owner_of(register) in self._delivered
         self._delivered.add(trace.owner_of(register))
         if is_taken or register not in trace.inputs.values():
             strides = torch.empty((2, *shape[bool(array.lengths) :]), device="meta").stride()
-            register = trace.step(_own, register, None if is_taken else strides, len(trace.steps))
-        if self._is_padded:
+            register = trace.step(_own, register, None if is_taken else strides, len(trace.nodes))
+        if self._is_columnar:
             is_bare = isinstance(example, np.ndarray) and not shape
             register = trace.step(
                 Packed, register, array.lengths, Form.NUMPY_WITHOUT_AXES if is_bare else form
@@ -146,6 +164,20 @@ class Outputs:
         sizes = ", ".join(map(str, ("n", *shape[1:]) if array.varies else shape))
         kind = {Form.TENSOR: "tensor", Form.NUMPY: "array"}.get(form, "list" if shape else "number")
         return register, f"{str(dtype_of(example)).removeprefix('torch.')}[{sizes}] {kind}"
+
+
+def _facts_of(field: Any, memories: Counter[Memory]) -> tuple[int | None, bool]:
+    """See `Leaf`."""
+    if type(field) is Rendered:
+        return 3, False
+    if type(field) is not Array:
+        # What is worked out for each batch stands for one object in each sample.
+        return None, type(field) is not Shared or field.register is None
+    example = field.example
+    is_number = isinstance(example, int | float | np.generic)
+    is_own = field.memory.is_fresh and memories[field.memory] == 1 and is_small(example)
+    is_compact = form_of(example) is Form.PYTHON or is_number or is_contiguous(example)
+    return len(shape_of(example)), is_number or (is_own and is_compact)
 
 
 def _collatable(trace: Trace, array: Array) -> Any:

@@ -12,7 +12,9 @@ from croupier._graph.front.objects import class_attribute, value_of
 from croupier._graph.front.outputs import Outputs, as_columns
 from croupier._graph.front.recogniser import recognise
 from croupier._graph.lower.builder import BatchLayout, Context
-from croupier._graph.nodes import Register, Step
+from croupier._graph.lower.structure import Leaf
+from croupier._graph.lower.tape import Step, describe, lowered, with_draws_in_order
+from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops.subscripts import is_data
 from croupier._graph.probes import Answer, Guard, Probe, replay, signature
 from croupier._graph.symbols import UnprovenError
@@ -21,6 +23,8 @@ from croupier._inspect.samples import map_leaves
 from croupier.dataset._transformed import TransformedPart
 
 _MOST_FOR_A_CLASS = 16
+# For one sample. Past this, Python's overhead is slight beside a batch's trips through memory.
+_MOST_TEMPORARY_BYTES = 2**16
 
 
 @dataclass
@@ -43,18 +47,23 @@ class Proof:
     output: Register = Register(0)  # noqa: RUF009  (an int)
     key: Hashable = None
     description: str = ""
+    leaves: tuple[Leaf, ...] = ()
     sample_types: set[type] = field(default_factory=set)
     index_limit: int | None = None
     needs_index_type: bool = False
     is_memory_mapped: bool = False
+    # Whether anything draws, and whether more than an image kernel does.
     draws: bool = False
+    has_own_draws: bool = False
+    fewest_samples: int = 1
+    lines: tuple[str, ...] = ()
     is_slow_to_read: bool = False
     need_for_workers: str | None = None
 
 
 _FROM_TRACE = (
-    *("inputs", "registers", "operands", "watched_arrays", "setup", "steps", "sample_types"),
-    *("index_limit", "needs_index_type", "is_memory_mapped", "draws", "is_slow_to_read"),
+    *("inputs", "registers", "operands", "watched_arrays", "sample_types", "fewest_samples"),
+    *("index_limit", "needs_index_type", "is_memory_mapped", "is_slow_to_read"),
     "need_for_workers",
 )
 _PROOFS: weakref.WeakKeyDictionary[type, list[Proof]] = weakref.WeakKeyDictionary()
@@ -77,15 +86,16 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
     proof = Proof(context, signature(dataset), trace.probes)
     try:
         sample = _sample(trace)
-        columns = None if context.layout is BatchLayout.PADDED else as_columns(trace, sample)
+        columns = None if context.layout is BatchLayout.COLUMNAR else as_columns(trace, sample)
         if columns is not None:
             trace.check_unread()
-        if columns is not None and not (trace.inputs or trace.steps):
+        if columns is not None and not (trace.inputs or trace.nodes):
             proof.columns = columns
         else:
-            proof.output, proof.description = Outputs(trace).of(sample)
+            proof.output, proof.description = (outputs := Outputs(trace)).of(sample)
+            proof.leaves = outputs.leaves()
             trace.check_unread()
-            proof.key = trace.program_key(), proof.output
+            _lower(trace, proof)
         if context.layout is BatchLayout.INDEXING and proof.columns is None:
             raise UnprovenError("it is given whole batches, and does more than index its arrays")
     except NotGatherableError as error:
@@ -93,13 +103,29 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
     except Exception as error:
         while type(dataset) is TransformedPart:
             dataset = dataset.part
-        proof.failure = _explained(error, type(dataset))
+        reason, remedy = _explained(error, type(dataset))
+        proof.failure = reason, None if trace.draw_count() else remedy
     else:
         vars(proof).update({name: getattr(trace, name) for name in _FROM_TRACE})
     answers = trace.answers
     # The interpreter refers to itself, and would keep the dataset until the collector ran.
     vars(trace).clear()
     return proof, answers
+
+
+def _lower(trace: Trace, proof: Proof) -> None:
+    modes, sizes = {node.mode for node in trace.nodes}, trace.array_bytes
+    if trace.draws and Mode.DRAWS_FROM_TORCH in modes:
+        raise UnprovenError("a random transform and other code would take their draws in turns")
+    if sum(sizes) - max(sizes, default=0) > _MOST_TEMPORARY_BYTES:
+        raise UnprovenError("its arrays are so large that each is best finished while in the cache")
+    proof.has_own_draws = any(mode.draws for mode in modes)
+    proof.draws = trace.draws or proof.has_own_draws
+    if proof.has_own_draws:
+        trace.need_for_workers = "each has its own random generators"
+    proof.key, proof.lines = (trace.program_key(), proof.output), describe(trace.nodes)
+    nodes = with_draws_in_order(trace.nodes, trace.new_register)
+    proof.setup, proof.steps = lowered(trace.setup, None), lowered(nodes, proof.output)
 
 
 def _sample(trace: Trace) -> Any:

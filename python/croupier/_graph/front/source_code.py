@@ -5,13 +5,16 @@ import __future__
 import ast
 import linecache
 import sys
+import sysconfig
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 class Definition(NamedTuple):
@@ -19,6 +22,15 @@ class Definition(NamedTuple):
     # That of the innermost class around it, with which Python mangles private names.
     class_name: str | None
     lines: tuple[str, ...]
+
+
+def is_installed(code: CodeType) -> bool:
+    return code.co_filename.startswith(_INSTALLED)
+
+
+def runs_later(code: CodeType) -> bool:
+    """Whether a call only makes a generator or a coroutine."""
+    return bool(code.co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR))
 
 
 def definition_of(function: FunctionType) -> Definition | None:

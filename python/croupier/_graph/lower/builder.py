@@ -45,15 +45,13 @@ class BatchLayout(IntEnum):
     COLLATE_IN_A_WORKER = auto()
     # `dataset[batch]`, whose axes keep the order that they have in memory.
     INDEXING = auto()
-    # Only `__getitem__`. The fields then go to `PadCollate`, whole.
-    PADDED = auto()
+    # Only `__getitem__`. The fields then go to `collate_fn`, whole.
+    COLUMNAR = auto()
 
 
-def batch_layout(is_batched: bool, has_workers: bool, is_padded: bool) -> BatchLayout:
+def batch_layout(is_batched: bool, has_workers: bool) -> BatchLayout:
     if not is_batched:
         return BatchLayout.INDEXING
-    if is_padded:
-        return BatchLayout.PADDED
     return BatchLayout.COLLATE_IN_A_WORKER if has_workers else BatchLayout.COLLATE
 
 
@@ -95,11 +93,27 @@ class CompiledDataset:
     tables: list[Any]
     # See `Trace`.
     need_for_workers: str | None
+    fewest_samples: int
+    # Whether more than an image kernel draws.
+    has_own_draws: bool
+    # How each of the user's lines runs.
+    lines: list[str]
+    # The user's `collate_fn`, rewritten to take what `assembler` gives.
+    collate: Callable[[Any], Any] | None = None
+
+    @property
+    def may_draw(self) -> bool:
+        return self.draws or self.collate is not None
+
+    @property
+    def suits_threads(self) -> bool:
+        """Whether any draw can be given a generator other than the global ones."""
+        return not self.has_own_draws and self.collate is None
 
     @property
     def row_bytes(self) -> float:
         """Infinite if steps make the batch, since it is then not known."""
-        if is_computed(self.structure):
+        if is_computed(self.structure) or self.collate is not None:
             return math.inf
         return sum(math.prod(each.row_shape) * each.dtype.itemsize for each in self.columns)
 
@@ -117,7 +131,7 @@ class CompiledDataset:
 
     def assembler(self) -> Callable[[list[Any]], Any] | None:
         """The function that makes a batch of the gathered columns. None if their list is it."""
-        return assembler(self.structure, self.arrays, self.context.layout is BatchLayout.PADDED)
+        return assembler(self.structure, self.arrays, self.context.layout is BatchLayout.COLUMNAR)
 
 
 def column_of(array: Any, path: str) -> Column:
@@ -134,6 +148,8 @@ class PlanBuilder:
         self.holders: list[Any] = []
         self.tables: list[Any] = []
         self.need_for_workers: str | None = None
+        self.fewest_samples, self.has_own_draws = 1, False
+        self.lines: dict[str, None] = {}
         self._arrays: list[Any] = []
 
     def array(self, array: Any, path: str) -> Node:
@@ -164,7 +180,7 @@ class PlanBuilder:
         self.holders.append(parts)
         # `PadCollate` pads a list of numbers, but not a tuple of them.
         is_usual = sample_type in (tuple, dict) or (
-            sample_type is list and self.layout is not BatchLayout.PADDED
+            sample_type is list and self.layout is not BatchLayout.COLUMNAR
         )
         return Node(
             number,
@@ -195,7 +211,7 @@ class PlanBuilder:
     def column(self, array: Any, path: str) -> Column:
         column, is_tensor = column_of(array, path), type(array) is torch.Tensor
         self.sample_types.add(type(array) if is_tensor or array.ndim > 1 else array.dtype.type)
-        if column.is_channels_last and self.layout is BatchLayout.PADDED:
+        if column.is_channels_last and self.layout is BatchLayout.COLUMNAR:
             raise NotGatherableError(f"{path} is channels-last")
         if self.layout is BatchLayout.INDEXING and not _has_axes_in_order(array):
             raise NotGatherableError(f"{path} is transposed or broadcast")
@@ -209,7 +225,7 @@ class PlanBuilder:
                 f"default_collate_fn_map has a custom rule for {sample_type.__name__}"
             )
         if (draws := drawing_programs(root.structure)) > 1:
-            raise NotGatherableError("several random transforms would take their draws in turns")
+            raise NotGatherableError("several random datasets would take their draws in turns")
         columns = columns_of(root.structure)
         formats = list(map(_FORMAT_OF, columns))
         gather = self.tree.finish(root.number, formats, from_dlpack_capsule)
@@ -227,6 +243,9 @@ class PlanBuilder:
             self.holders,
             self.tables,
             self.need_for_workers,
+            self.fewest_samples,
+            self.has_own_draws,
+            list(self.lines),
         )
 
 

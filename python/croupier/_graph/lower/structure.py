@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from croupier._graph.lower.columns import Column
 from croupier._graph.lower.device_rows import DeviceRows
-from croupier._graph.nodes import Program
+from croupier._graph.lower.tape import Program
 from croupier._inspect.samples import collated_sequence, mapping_like, sequence_like
 from croupier.collate._columnar import Form, Packed, Records
 
@@ -34,6 +34,17 @@ class Fields:
         return f"{{{', '.join(items)}}}"
 
 
+class Leaf(NamedTuple):
+    """One field of a sample, as a `collate_fn` finds it."""
+
+    # The keys and positions that lead to it.
+    path: tuple[Hashable, ...]
+    # Those of one sample's numbers. None if the field is a list of the samples' own objects.
+    axes: int | None
+    # Whether samples that are made from the field would be just like those of `__getitem__`.
+    is_exact: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Computed:
     """A sample that a program makes from some columns."""
@@ -42,6 +53,7 @@ class Computed:
     columns: tuple[Column, ...]
     description: str
     draws: bool
+    leaves: tuple[Leaf, ...]
 
     def __str__(self) -> str:
         return self.description
@@ -59,6 +71,17 @@ def columns_of(structure: Structure) -> list[Column]:
     for part in structure.parts:
         columns += [part] if isinstance(part, Column) else columns_of(part)
     return columns
+
+
+def leaves_of(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
+    if isinstance(structure, Column):
+        axes = len(structure.row_shape)
+        return [Leaf(path, axes, structure.is_numpy and not axes)]
+    if isinstance(structure, Computed):
+        return [each._replace(path=(*path, *each.path)) for each in structure.leaves]
+    keys = structure.keys or range(len(structure.parts))
+    parts = zip(keys, structure.parts, strict=True)
+    return [each for key, part in parts for each in leaves_of(part, (*path, key))]
 
 
 def drawing_programs(structure: Structure) -> int:

@@ -51,9 +51,13 @@ _NUMPY_PROMOTES_BY_VALUE = np.__version__.startswith("1.")
 
 def calculate(trace: Trace, function: Operator, *given: Any) -> Array:
     operands = [_operand(trace, each) for each in given]
+    if function is operator.pow and _is_square(*operands):
+        return calculate(trace, operator.mul, operands[0], operands[0])
     examples = list(map(_example_of, operands))
     with np.errstate(all="ignore"):
         result = function(*examples)
+    if isinstance(result, list | tuple | str | bytes):
+        raise UnprovenError("it repeats or formats a sequence")
     # In a narrower dtype, the end of a window could wrap around.
     is_wide = is_integer(result) and dtype_of(result) in (torch.int32, torch.int64)
     affine = _affine(function, operands) if is_wide else None
@@ -81,6 +85,19 @@ def calculate(trace: Trace, function: Operator, *given: Any) -> Array:
     varying = tuple(type(each) is Array for each in operands)
     register = trace.step(_KERNELS[form_of(result)], function, dtype_of(result), varying, *inputs)
     return Array.of(result, register, lengths=lengths, varies=arrays[0].varies, affine=affine)
+
+
+def _is_square(base: Any, exponent: Any) -> bool:
+    """Both libraries square an array by multiplying."""
+    is_array = (
+        type(base) is Array and type(base.example) in ARRAY_TYPES and bool(shape_of(base.example))
+    )
+    return (
+        is_array
+        and dtype_of(base.example).is_floating_point
+        and type(exponent) is int
+        and exponent == 2
+    )
 
 
 def calculate_in_place(trace: Trace, function: Operator, array: Array, other: Any) -> Array:
@@ -185,7 +202,7 @@ def _scale(base: Positions, scale: int, offset: int, may_overflow: bool) -> torc
     return torch.from_numpy(base * scale + offset)
 
 
-def _in_torch(function: Operator, dtype: torch.dtype, _: Any, *operands: Any) -> torch.Tensor:
+def in_torch(function: Operator, dtype: torch.dtype, _: Any, *operands: Any) -> torch.Tensor:
     if (result := function(*operands)).dtype is not dtype:
         raise GuardFailedError
     return result  # type: ignore[no-any-return]
@@ -195,7 +212,7 @@ def _in_numpy(function: Operator, dtype: torch.dtype, varying: Any, *operands: A
     arrays = [
         each.numpy() if is_batch else each for each, is_batch in zip(operands, varying, strict=True)
     ]
-    return _in_torch(torch.from_numpy, dtype, None, function(*arrays))
+    return in_torch(torch.from_numpy, dtype, None, function(*arrays))
 
 
 def _in_python(
@@ -209,7 +226,7 @@ def _in_python(
 
 
 _KERNELS: dict[Form, Operator] = {
-    Form.TENSOR: _in_torch,
+    Form.TENSOR: in_torch,
     Form.NUMPY: _in_numpy,
     Form.PYTHON: _in_python,
 }
@@ -222,7 +239,11 @@ def compare(trace: Trace, function: Operator, left: Any, right: Any) -> Array | 
     if affine is not None and affine.base is None:
         return _decide(trace, function, affine)
     array, other = operands
-    if type(array) is not Array or type(other) not in (int, float) or not shape_of(array.example):
+    if (
+        type(array) is not Array
+        or type(other) not in (int, float)
+        or (type(array.example), type(other)) == (int, float)
+    ):
         raise UnprovenError("it compares a value that differs between samples")
     if torch.tensor(other, dtype=torch.float64).to(dtype_of(array.example)).item() != other:
         raise UnprovenError("it compares with a number that the dtype cannot hold")

@@ -31,6 +31,8 @@ ACCESSORS = ("iloc", "loc", "iat", "at")
 
 # Above this, taking the rows of the whole table is faster than fetching each column.
 _FEW_COLUMNS = 4
+# Checking a table's dtypes and fetching its columns costs as much as reading this many rows.
+_FEWEST_SAMPLES = 3
 
 
 def is_table(value: Any) -> bool:
@@ -71,7 +73,7 @@ def row_of(trace: Trace, table: Shared, accessor: str | None, key: Any) -> Any:
     # The dtype of a row would then depend on whether it has a missing value.
     if any(_is_numeric(getattr(each, "categories", np.array("")).dtype) for each in schema.dtypes):
         raise UnprovenError(f"{table.name} has a column of numeric categories")
-    rows = positions(trace, span.start)
+    rows, trace.fewest_samples = positions(trace, span.start), _FEWEST_SAMPLES
     needs_labels = is_by_label or accessor is None
     if needs_labels and not trace.ask(Guard.RECOMPUTED, _has_unique_integer_labels, table):
         raise UnprovenError(f"the labels of {table.name} are not unique integers")
@@ -215,7 +217,13 @@ def _objects(trace: Trace, cells: Cells, example: Any, number: int) -> Item:
 
 def _read_objects(table: Any, rows: Positions, position: int) -> list[Any]:
     column = _column(table, position)
-    objects: list[Any] = np.asarray(column.array.take(rows), object).tolist()
+    array = column.array
+    # Arrow's `take` joins all the chunks of a column first.
+    is_arrow = isinstance(array, sys.modules["pandas"].arrays.ArrowExtensionArray)
+    if is_arrow and (chunks := array.__arrow_array__()).num_chunks > 1:
+        objects = [chunks[row].as_py() for row in rows.tolist()]
+    else:
+        objects = np.asarray(array.take(rows), object).tolist()
     if column.dtype != np.object_ and set(map(type, objects)) != {str}:
         raise GuardFailedError
     return objects

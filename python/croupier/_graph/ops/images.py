@@ -1,5 +1,6 @@
 """Pillow images, and torchvision's transforms of them."""
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from croupier._core import Recycler
+from croupier._graph.examples import size_of
 from croupier._graph.lower.columns import Column
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import items, shapes
@@ -45,6 +47,8 @@ from croupier.dataset._packed import ImageArray
 
 # Reads the images of a batch, as many at a time as are cheap to hold.
 Groups = Callable[[], Iterable[list[Pixels]]]
+
+_SMALL_IMAGE_BYTES = 2**16
 
 # Where pictures come from
 
@@ -209,6 +213,13 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
     drawn = kernel.native.draw(pixels.example.shape[:2], 1, torch.Generator(), builds.exp)
     if drawn is None:
         raise UnprovenError("the transform does not fit the images")
+    is_resized = any(each.resizes for each in descriptions)
+    if not is_resized and size_of(pixels.example) > max(
+        _SMALL_IMAGE_BYTES, 4 * kernel.channels * math.prod(drawn.size)
+    ):
+        raise UnprovenError(
+            "it crops a small part out of a large image, which would be copied whole"
+        )
     register = trace.step(_render_all, kernel, recycler, pixels.register)
     if not _ends_contiguous(descriptions):
         return Rendered(register, kernel.dtype, kernel.channels)

@@ -21,8 +21,8 @@ from croupier._graph.examples import (
     leaves_of,
     shape_of,
 )
-from croupier._graph.nodes import SOURCES, GuardFailedError, Register
-from croupier._graph.probes import MOST_ITEMS, Guard, Summary, is_constant, signature
+from croupier._graph.nodes import SOURCES, GuardFailedError, Mode, Register
+from croupier._graph.probes import Guard, Summary, is_constant, signature
 from croupier._graph.symbols import Array, Item, Memory, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
@@ -32,6 +32,9 @@ from croupier.collate._default import NUMBER_DTYPES, stack_small_tensors
 
 _SUBSCRIPTABLE = (list, tuple, dict, str, np.str_, *ARRAY_TYPES)
 _MOST_FIELDS = 16
+# A loop over more of a sample's items runs for each sample.
+MOST_UNROLLED = 32
+_SMALL_BYTES = 2**14
 STORED_IN_SLOTS = (MemberDescriptorType, type(vars(namedtuple("Record", "field"))["field"]))
 
 
@@ -138,8 +141,12 @@ def mapped(trace: Trace, item: Item, function: Callable[..., Any], *constants: A
     """`function(item, *constants)`, called for each sample. It has no side effects."""
     if type(item.example) not in _SUBSCRIPTABLE and not _is_record(item.example):
         raise UnprovenError(f"an item is of type {type(item.example).__name__}")
-    objects = trace.step(_map, function, checked(trace, item), *constants)
-    return Item.of([function(each, *constants) for each in item.examples], objects)
+    objects = trace.step(_map, function, checked(trace, item), *constants, mode=Mode.EACH)
+    examples = [function(each, *constants) for each in item.examples]
+    if type(item.example) in ARRAY_TYPES:  # The result may be a view.
+        return Item.of(examples, objects, memory=item.memory)
+    is_copy = type(item.example) is list and type(constants[0] if constants else None) is slice
+    return Item.of(examples, objects, memory=Memory(is_fresh=is_copy))
 
 
 def is_stored(value: Any, name: str) -> bool:
@@ -165,15 +172,6 @@ def _stored_attributes(objects: list[Any], name: str) -> list[Any]:
     return list(map(operator.attrgetter(name), objects))
 
 
-def position_in(trace: Trace, names: Shared, item: Item) -> Item:
-    """`names.index(item)`."""
-    return Item.of([1], trace.step(_positions_in, names, checked(trace, item)))
-
-
-def _positions_in(names: list[str], labels: list[str]) -> list[int]:
-    return list(map(names.index, labels))
-
-
 def joined_path(trace: Trace, *parts: Any) -> Item:
     """`os.path.join`, where only the last part differs between samples."""
     if type(name := parts[-1]) is not Item or type(name.example) is not str:
@@ -193,17 +191,9 @@ def _map(function: Callable[..., Any], objects: list[Any], *constants: Any) -> l
     return list(map(function, objects, *map(repeat, constants)))
 
 
-def subscripted_by_each(trace: Trace, containers: Register, keys: Register) -> Register:
-    return trace.step(_map_pairs, operator.getitem, containers, keys)
-
-
-def _map_pairs(function: Callable[..., Any], one: Any, other: Any) -> list[Any]:
-    return list(map(function, one, other))
-
-
 def parts_of(trace: Trace, item: Item) -> list[Item]:
     """The items of a tuple or a list, which has the example's length in every sample."""
-    if len({len(each) for each in item.examples}) > 1 or len(item.example) > MOST_ITEMS:
+    if len({len(each) for each in item.examples}) > 1 or len(item.example) > MOST_UNROLLED:
         raise UnprovenError("it goes through a long or ragged list")
     columns = trace.step(_sequence_columns, checked(trace, item), len(item.example))
     return [
@@ -242,10 +232,16 @@ def lengths_of(trace: Trace, item: Item) -> Register:
     return trace.step(_core.lengths_of, checked(trace, item))
 
 
+def is_small(value: Any) -> bool:
+    """Whether copying it takes less time than calling a function on it."""
+    return type(value) not in ARRAY_TYPES or value.nbytes <= _SMALL_BYTES
+
+
 def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
     """With `as_floats`, ints and floats may be mixed at will, since all will be made floats."""
-    example = (_with_floats if as_floats else example_like)(item.example)
-    memory = Memory(is_fresh=False)
+    if not all(map(is_small, item.examples)):
+        raise UnprovenError("a list holds arrays that are too large to copy for one operation")
+    example, memory = (_with_floats if as_floats else example_like)(item.example), item.memory
     if not (shape := shape_of(example)):
         if as_floats:
             register = trace.step(_as_floats, item.register)

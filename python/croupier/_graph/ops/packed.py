@@ -49,7 +49,7 @@ def ragged_rows(
 
 def as_lists(trace: Trace, array: Array) -> Array:
     lengths = trace.step(without_empty_rows, array.lengths)
-    return array.retyped(array.example.tolist(), lengths=lengths)
+    return array.retyped(array.example.tolist(), lengths=lengths, memory=Memory(is_fresh=True))
 
 
 def without_empty_rows(lengths: Positions) -> Positions:

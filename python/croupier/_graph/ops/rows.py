@@ -55,12 +55,12 @@ def rows_at_each(trace: Trace, source: Shared, key: Array) -> Array:
     if not is_plain or dtype_of(key.example) not in (torch.int64, torch.int32):
         raise UnprovenError("a subscript is not a plain array of integers")
     layout = RowLayout(View(0, shape[1:], strides[1:]))
-    reader = trace.step(_reader, source, layout, is_setup=source.register is None)
+    reader = trace.step(reader_of, source, layout, is_setup=source.register is None)
     return key.like(example, trace.step(_read_each, reader, positions(trace, key)))
 
 
 def _read_each(reader: tuple[Any, Any], rows: Positions) -> Any:
-    batch = _read(reader, rows.ravel())
+    batch = read_rows(reader, rows.ravel())
     return batch.view(*rows.shape, *batch.shape[1:])
 
 
@@ -90,7 +90,9 @@ def read(trace: Trace, rows: Rows) -> Register:
         at = base_positions(trace, affine)
     else:
         at = positions(trace, rows.lookup.start)
-    return trace.step(_read, trace.step(_reader, source, layout, is_setup=not source.register), at)
+    return trace.step(
+        read_rows, trace.step(reader_of, source, layout, is_setup=not source.register), at
+    )
 
 
 def _read_nothing(trace: Trace, rows: Rows) -> None:
@@ -99,7 +101,7 @@ def _read_nothing(trace: Trace, rows: Rows) -> None:
     read(trace, Rows(rows.lookup, rows.layout._replace(view=nothing, is_whole=False)))
 
 
-def _reader(array: Any, layout: RowLayout) -> tuple[Any, Any]:
+def reader_of(array: Any, layout: RowLayout) -> tuple[Any, Any]:
     builder = PlanBuilder(BatchLayout.COLLATE_IN_A_WORKER)
     node = builder.array(layout.all_samples(array), "an array")
     builder.tree.watch_array(node.number, array)
@@ -107,7 +109,7 @@ def _reader(array: Any, layout: RowLayout) -> tuple[Any, Any]:
     return compiled.gather.columns, compiled.assembler()
 
 
-def _read(reader: tuple[Any, Any], rows: Positions) -> Any:
+def read_rows(reader: tuple[Any, Any], rows: Positions) -> Any:
     gather, assemble = reader
     if (columns := gather(np.ascontiguousarray(rows))) is None:
         raise GuardFailedError

@@ -39,6 +39,10 @@ class Call:
         return self.function(subject, *self.arguments, **self.options)
 
     @property
+    def name(self) -> str:
+        return str(getattr(self.function, "name", None) or self.function.__name__)
+
+    @property
     def constants(self) -> list[Any]:
         return leaves_of([*self.arguments, *self.options.values()])
 
@@ -75,12 +79,10 @@ def convert(trace: Trace, call: Call, subject: Any) -> Any:
 
 
 def to_number(trace: Trace, call: Call, subject: Any) -> Any:
-    """`int`, `float` and `bool`, which treat a string or a container in their own ways."""
+    """`int`, `float` and `bool`, of a number."""
     example = getattr(subject, "example", subject)
-    if type(subject) is Item and type(example) is str:
-        return items.mapped(trace, subject, call.function, *call.arguments)
-    if type(example) in (list, tuple, dict):
-        raise UnprovenError("it asks whether a container is empty")
+    if type(example) in (list, tuple, dict) or isinstance(example, str):
+        raise UnprovenError("it converts a string or a container")
     return convert(trace, call, subject)
 
 

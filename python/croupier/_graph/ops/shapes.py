@@ -21,6 +21,9 @@ from croupier._graph.trace import Trace
 
 Numbers = NDArray[np.int64]
 
+# Picking more takes longer than the library's own function does for one sample.
+_MOST_SINGLE_ELEMENTS = 1024
+
 
 def numbered(example: Any, first: int = 0, shape: tuple[int, ...] | None = None) -> Any:
     """An object of the example's type whose elements count up from `first`."""
@@ -77,9 +80,11 @@ def select(
     if np.array_equal(numbers.ravel(), np.arange(size)):
         return reshaped(trace, register, shape, numbers.shape)
     if view := View(0, (size,), (1,)).select(numbers):
-        return trace.step(_copy_view, register, size, view)
+        return trace.step(copy_view, register, size, view)
+    if numbers.size > _MOST_SINGLE_ELEMENTS and device_of(example).type == "cpu":
+        raise UnprovenError("it moves too many elements one by one")
     order = torch.from_numpy(numbers.flatten()).to(device_of(example))
-    return trace.step(_copy_elements, register, order, numbers.shape)
+    return trace.step(copy_elements, register, order, numbers.shape)
 
 
 def reshaped(
@@ -90,16 +95,14 @@ def reshaped(
     return trace.step(torch.Tensor.reshape, register, -1, *new, is_view=True)
 
 
-def _copy_view(batch: torch.Tensor, size: int, view: View) -> torch.Tensor:
+def copy_view(batch: torch.Tensor, size: int, view: View) -> torch.Tensor:
     batch = batch.contiguous()
     shape, strides = (batch.shape[0], *view.shape), (size, *view.strides)
     selected = batch.as_strided(shape, strides, batch.storage_offset() + view.offset)
     return selected.clone(memory_format=torch.contiguous_format)
 
 
-def _copy_elements(
-    batch: torch.Tensor, order: torch.Tensor, shape: tuple[int, ...]
-) -> torch.Tensor:
+def copy_elements(batch: torch.Tensor, order: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     return batch.reshape(batch.shape[0], -1).index_select(1, order).view(-1, *shape)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from croupier import _core
 from croupier._graph.examples import ARRAY_TYPES
-from croupier._graph.nodes import GuardFailedError, Register
+from croupier._graph.nodes import GuardFailedError
 from croupier._graph.ops import arrow, dataframes, images, items, packed, ragged, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.positions import Span, integer, is_integer, positions, span_of
@@ -41,6 +41,8 @@ def is_data(value: Any) -> bool:
 
 def subscript(trace: Trace, owner: Any, key: Any) -> Any:
     accessor = None
+    if type(owner) is Shared:
+        owner.is_fresh = False  # The result may be a view of it.
     if type(owner) is Accessor:
         owner, accessor = owner
     if type(owner) is Cells:
@@ -65,7 +67,7 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
     if type(owner) is Array:
         return _in_row(trace, owner, key)
     if type(owner) is Item:
-        return _in_item(trace, owner, key)
+        raise UnprovenError("an item's subscript differs between samples")
     return _in_sequence(trace, owner if type(owner) is Shared else trace.constant(owner), key)
 
 
@@ -74,7 +76,8 @@ def _by_constant(trace: Trace, owner: Any, accessor: str | None, key: Any) -> An
         first = key[0] if type(key) is tuple and key else key
         is_numeric = type(owner.example) in ARRAY_TYPES and owner.example.dtype != np.object_
         is_ragged = is_numeric and len({each.shape for each in owner.examples}) > 1
-        if not is_numeric or (is_ragged and type(first) is not slice):
+        is_large = not all(map(items.is_small, owner.examples))
+        if not is_numeric or is_large or (is_ragged and type(first) is not slice):
             return items.mapped(trace, owner, operator.getitem, key)
         owner = items.as_array(trace, owner)
     if type(owner) is Array:
@@ -132,7 +135,7 @@ def _in_shared_array(trace: Trace, source: Shared, key: Any) -> Any:
     before, after = trace.constant((parts[:at], parts[at + 1 :]), is_key=True)
     axis = source.value.ndim - 1 - _axes_taken(after) if ... in before else _axes_taken(before)
     if (span := span_of(trace, parts[at])) is None:
-        return _in_item(trace, _as_item(trace, source), key)
+        raise UnprovenError("a slice has no fixed length")
     if type(key) is not tuple and span.window is None:
         return rows_at(trace, source, 0, span)
     own = 0 if span.window is None else slice(None, None, _forward(trace, parts[at].step))
@@ -180,8 +183,6 @@ def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
     if type(value) not in (list, tuple, range):
         raise UnprovenError(f"it takes an item of a {type(value).__name__}")
     examples = items.examples_in(trace, sequence)
-    if type(key) is slice:
-        return _in_item(trace, _as_item(trace, sequence), key)
     index = integer(trace, key)
     is_in_gather = type(sequence) is Shared and type(value) is list and not sequence.register
     if is_in_gather and index is trace.index:
@@ -189,35 +190,6 @@ def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
         trace.unread[picks] = load = partial(items.picked, trace, picks)
         return Item(examples, load, picks)
     return Item.of(examples, trace.step(_core.pick, sequence, positions(trace, index)))
-
-
-def _as_item(trace: Trace, source: Any) -> Item:
-    value = source.value if type(source) is Shared else source
-    return Item.of([value], items.repeated(trace, source))
-
-
-def _in_item(trace: Trace, item: Item, key: Any) -> Item:
-    """Each sample's own subscript is applied to its own object, one at a time."""
-    example = item.example
-    if type(example) not in (list, tuple, *ARRAY_TYPES) or type(key) is tuple:
-        raise UnprovenError("an item's subscript differs between samples")
-    if type(key) is not slice:
-        keys, examples = _integers(trace, key), [example[0], example[-1]]
-    else:
-        step, span = _forward(trace, key.step), span_of(trace, key)
-        keys = trace.step(_slices, *(_integers(trace, b) for b in (key.start, key.stop)), step)
-        examples = [example[:size:step] for size in ([span.window] if span else [2, 1])]
-    return Item.of(examples, items.subscripted_by_each(trace, items.checked(trace, item), keys))
-
-
-def _integers(trace: Trace, bound: Any) -> Register:
-    if not is_per_sample(bound):
-        return items.repeated(trace, trace.constant(bound))
-    return trace.step(np.ndarray.tolist, positions(trace, integer(trace, bound)))
-
-
-def _slices(starts: list[Any], stops: list[Any], step: int | None) -> list[slice]:
-    return list(map(slice, starts, stops, repeat(step)))
 
 
 def look_up(trace: Trace, table: Any, key: Any, default: Any = MISSING) -> Item:
@@ -229,7 +201,7 @@ def look_up(trace: Trace, table: Any, key: Any, default: Any = MISSING) -> Item:
     elif isinstance((index := integer(trace, key)).example, torch.Tensor):
         raise UnprovenError("a dict is given a tensor as its key")
     else:
-        keys = _integers(trace, index)
+        keys = trace.step(np.ndarray.tolist, positions(trace, index))
     if type(table) is dict:
         examples, table = (
             list(table.values())[:1],

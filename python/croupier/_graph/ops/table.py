@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from croupier._graph.ops import arithmetic, rules
+from croupier._graph.ops import arithmetic, rounded, rules
 from croupier._graph.ops.subscripts import is_data
 from croupier._graph.probes import Guard, is_constant
 from croupier._graph.symbols import Shared, UnprovenError, is_per_sample
 from croupier._graph.trace import Trace
+
+_ELEMENTWISE = (
+    "exp expm1 log log1p log2 log10 sqrt square sin cos tanh floor ceil sign isnan isfinite"
+)
+_REDUCTIONS = "sum mean std var max min argmax argmin any all"
 
 # For each rule: methods of arrays and pandas objects, and functions of torch, NumPy and Python.
 # None of them has a side effect or draws a random number.
@@ -53,6 +58,8 @@ _TABLE: dict[rules.Rule, tuple[str, str, str, list[Any]]] = {
         "abs clip nan_to_num",
         [],
     ),
+    rounded.elementwise: (_ELEMENTWISE, _ELEMENTWISE, _ELEMENTWISE, []),
+    rounded.reduction: (_REDUCTIONS, _REDUCTIONS, _REDUCTIONS, []),
     rules.fill_like: ("", "zeros_like ones_like", "zeros_like ones_like", []),
     rules.join: ("", "cat concat stack hstack vstack", "concatenate stack hstack vstack", []),
     rules.measure: ("size dim numel", "", "", []),
@@ -97,7 +104,7 @@ class MethodCall:
         return getattr(subject, self.name)(*arguments, **options)
 
 
-def _is_patched(name: str) -> bool:
+def is_patched(name: str) -> bool:
     method = getattr(torch.Tensor, name, None)
     return not (is_constant(method) or isinstance(method, MethodDescriptorType))
 
@@ -105,7 +112,7 @@ def _is_patched(name: str) -> bool:
 def operate(
     trace: Trace, function: Callable[..., Any], arguments: list[Any], options: dict[str, Any]
 ) -> Any:
-    if type(function) is MethodCall and trace.ask(Guard.NONE, _is_patched, function.name):
+    if type(function) is MethodCall and trace.ask(Guard.NONE, is_patched, function.name):
         raise UnprovenError(f"Tensor.{function.name} is patched")
     if type(function) is MethodCall and function.name in OPERATOR_METHODS:
         trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
@@ -133,7 +140,10 @@ def operate(
     if is_constant(subject) and is_constant(value := function(subject, *rest, **options)):
         return value
     call = partial(_call, function, tuple(options))
-    return trace.ask(Guard.RECOMPUTED, call, subject, *rest, *options.values())
+    result = trace.ask(Guard.RECOMPUTED, call, subject, *rest, *options.values())
+    if type(result) is Shared:
+        result.is_fresh = rule is rules.on_constants and function not in (min, max)
+    return result
 
 
 def _with_operator(trace: Trace, function: Callable[..., Any], tensor: Any, other: Any) -> Any:

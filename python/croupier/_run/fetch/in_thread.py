@@ -1,6 +1,5 @@
 """Fetching on a worker thread, which has to leave the global generators unseeded."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,11 +7,10 @@ from typing import Any
 
 import torch
 
-from croupier._graph.errors import NotGatherableError
-from croupier._graph.front.containers import compile_dataset
 from croupier._graph.lower.builder import BatchLayout
 from croupier._images.kernel import GENERATOR
 from croupier._index.seeding import torch_seed_for
+from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier._run.fetch.tasks import Task, TaskFetcher
 from croupier._run.fetch.whole_batch import WholeBatchFetcher
@@ -57,8 +55,8 @@ class ThreadFetcher:
 
     @cached_property
     def _gather(self) -> Callable[[Any], Any]:
-        if self.layout is not None:
-            with contextlib.suppress(NotGatherableError):
-                compiled = compile_dataset(self.per_sample.dataset, self.layout)
-                return _GatherOnly(compiled, self.per_sample).fetch
-        return lambda _: _NOT_GATHERED
+        dataset, collate_fn = self.per_sample.dataset, self.per_sample.collate.collate_fn
+        plan = FetchPlan.of(dataset, collate_fn, self.layout, is_urgent=False)
+        if plan.compiled is None or not plan.compiled.suits_threads:
+            return lambda _: _NOT_GATHERED
+        return plan.fetcher(self.per_sample, cls=_GatherOnly)

@@ -11,7 +11,8 @@ import torch.utils.data as torch_data
 
 from croupier._core import index_array, locate_one, pick
 from croupier._images.datasets import fuses_by_itself, read_fused
-from croupier._index.seeding import mark_of_global_generators
+from croupier._index.generator_watch import GeneratorWatch
+from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.failed_files import name_files
 from croupier._run.timing import Timing
@@ -31,15 +32,19 @@ class PerSampleFetcher:
     is_batched: bool
     # When the last watched batch began. The first batch of a pass is left to start quickly.
     _watched_at: float = field(default_factory=perf_counter)
+    _watch: GeneratorWatch | None = None
 
     def fetch(self, keys: Any) -> Any:
         """Now and then it watches for draws, since `explain()` must not advise freezing any."""
         if (now := perf_counter()) - self._watched_at < _SECONDS_BETWEEN_WATCHES:
             return self._fetch(keys)
-        self._watched_at, timing, before = now, self.collate.timing, mark_of_global_generators()
+        self._watched_at, timing = now, self.collate.timing
+        if self._watch is None:
+            self._watch = GeneratorWatch([*datasets_within(self.dataset), self.collate.collate_fn])
+        self._watch.has_moved()
         batch = self._fetch(keys)
         timing.watched_batches += 1
-        timing.drawing_batches += mark_of_global_generators() != before
+        timing.drawing_batches += self._watch.has_moved()
         return batch
 
     def _fetch(self, keys: Any) -> Any:
@@ -57,7 +62,7 @@ class PerSampleFetcher:
         try:
             batch = self.collate(samples, known_keys)
         except StopIteration as error:
-            _blame(error, f"collate_fn, for the indices {keys!r}")
+            blame(error, f"collate_fn, for the indices {keys!r}")
             raise
         except Exception as error:
             name_files(error)  # Pillow reads a file only when its pixels are needed.
@@ -81,7 +86,7 @@ def _read(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing)
             try:
                 return getitems(keys)
             except Exception as error:
-                _blame(error, f"{type(dataset).__name__}.__getitems__, for the indices {keys!r}")
+                blame(error, f"{type(dataset).__name__}.__getitems__, for the indices {keys!r}")
                 raise
     return _read_each(dataset, keys, outer_keys, timing)
 
@@ -109,7 +114,7 @@ def _read_each(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Ti
             place = f"{type(dataset).__name__}.__getitem__, at index {key!r}"
             if outer_keys is not None and (outer := outer_keys[len(samples)]) is not key:
                 place += f", which is index {outer!r} of the loader's dataset"
-            _blame(error, place)
+            blame(error, place, dataset, key)
             raise
         now = perf_counter()
         if now - before > longest:
@@ -147,7 +152,7 @@ def _keys_in_parent(subset: Any, keys: list[Any]) -> list[Any]:
         # `pick` leaves the pages of a list of indices shared among forked workers.
         return [table[key] for key in keys] if positions is None else pick(table, positions)
     except Exception as error:
-        _blame(error, f"Subset.indices, of length {len(table)}, for the indices {keys!r}")
+        blame(error, f"Subset.indices, of length {len(table)}, for the indices {keys!r}")
         raise
 
 
@@ -190,9 +195,9 @@ _LOOKUPS: dict[object, Callable[[Any, Any], tuple[Any, Any] | None]] = {
 }
 
 
-def _blame(error: Exception, place: str) -> None:
+def blame(error: Exception, place: str, dataset: Any = None, key: Any = None) -> None:
     # Let out as it is, StopIteration would just end the epoch.
     if isinstance(error, StopIteration):
         raise RuntimeError(f"StopIteration was raised in {place}") from error
     error.add_note(f"Raised in {place}")
-    name_files(error)
+    name_files(error, dataset, key)

@@ -1,108 +1,193 @@
 """Fetching a batch with one gather."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from croupier._core import DirectFetch, StalePlanError, has_only_type
 from croupier._graph.errors import NotGatherableError
-from croupier._graph.front.containers import compile_dataset
+from croupier._graph.front.batches import compile_batches
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
 from croupier._graph.lower.structure import is_computed
 from croupier._graph.nodes import GuardFailedError
 from croupier._images.kernel import GENERATOR
+from croupier._index.seeding import Seedable, as_seedable
 from croupier._inputs.numbers import IndexArray, as_index_array, index_type_of
 from croupier._run.fetch.collator import Collator
-from croupier._run.fetch.per_sample import PerSampleFetcher
+from croupier._run.fetch.per_sample import PerSampleFetcher, blame
 from croupier._torch.memory import Allocator
 
 # What a step raises for a batch that it cannot make. A signal handler's timeout is not among them.
 _DATA_ERRORS = (
-    *(GuardFailedError, LookupError, TypeError, ValueError, RuntimeError),
-    *(ArithmeticError, AttributeError, Warning),
+    *(GuardFailedError, LookupError, TypeError, ValueError, RuntimeError, NameError),
+    *(ArithmeticError, AttributeError, AssertionError, Warning),
 )
+# After this many wasted attempts in a row, the fetcher waits ever longer before the next.
+_PATIENCE = 4
 
 
 class WholeBatchFetcher:
     """Gathers each batch that it can, and leaves any other, with its errors, to `per_sample`.
 
-    If the datasets are edited in mid-pass, it compiles them again. For `gives_arrays`, see
-    `IndexSource`.
+    If the datasets are edited in mid-pass, it compiles them again. Without `compiled`, it first
+    compiles them after `wait` batches. For `gives_arrays`, see `IndexSource`.
     """
 
     def __init__(
-        self, compiled: CompiledDataset, per_sample: PerSampleFetcher, *, gives_arrays: bool = False
+        self,
+        compiled: CompiledDataset | None,
+        layout: BatchLayout,
+        per_sample: PerSampleFetcher,
+        *,
+        gives_arrays: bool = False,
+        wait: int = 0,
     ) -> None:
-        self._per_sample = per_sample
-        self._gives_arrays = gives_arrays
+        self._per_sample, self._layout, self._gives_arrays = per_sample, layout, gives_arrays
         self._as_indices = as_index_array if per_sample.is_batched else _as_one_subscript
-        self._is_compiled = True
-        self._adopt(compiled)
+        self._wait: float = wait
+        self._failures = 0
+        self._compiled: CompiledDataset | None = None
+        if compiled is not None:
+            self._adopt(compiled)
 
     def _adopt(self, compiled: CompiledDataset) -> None:
         self._compiled, self._gather = compiled, compiled.gather.columns
         self._assemble = compiled.assembler()
-        self._is_padded = compiled.context.layout is BatchLayout.PADDED
+        is_columnar = compiled.context.layout is BatchLayout.COLUMNAR
+        self._finish: Callable[..., Any] | None = None
+        if compiled.collate is not None:
+            self._collate = replace(self._per_sample.collate, collate_fn=compiled.collate)
+            self._finish = WholeBatchFetcher._collated_by_user
+        elif is_columnar:
+            self._finish = WholeBatchFetcher._padded
         self._allocate = allocate = self._per_sample.collate.allocate
+        self._held = (
+            list(filter(None, map(as_seedable, compiled.operands))) if compiled.draws else []
+        )
         # Only a column that is delivered as it is gains from pinned or shared memory.
-        if allocate is not None and (self._is_padded or is_computed(compiled.structure)):
+        if allocate is not None and (is_columnar or is_computed(compiled.structure)):
             assert self._assemble is not None
             self._allocate, self._assemble = None, Collator(self._assemble, allocate)
 
     def fastest_fetch(self) -> Callable[[Any], Any]:
         """`fetch`, with no Python in the way where the gather's list of columns is the batch."""
-        if self._gives_arrays and self._allocate is None and self._assemble is None:
-            return DirectFetch(self._compiled.gather, self.fetch).fetch
+        compiled = self._compiled
+        if (
+            compiled
+            and self._gives_arrays
+            and self._allocate is None
+            and not (self._assemble or self._finish)
+        ):
+            return DirectFetch(compiled.gather, self.fetch).fetch
         return self.fetch
 
-    def fetch(self, keys: Any, may_recompile: bool = True) -> Any:
+    def fetch(self, keys: Any, may_compile: bool = True) -> Any:
         is_index_array = self._gives_arrays and type(keys) is not list
         indices = keys if is_index_array else self._as_indices(keys)
-        generator = GENERATOR.get()
-        if self._is_compiled and indices is not None:
-            state = generator.get_state() if self._compiled.draws else None
+        compiled = self._compiled
+        if self._wait:
+            self._wait -= 1
+        elif (
+            compiled is not None and indices is not None and len(indices) >= compiled.fewest_samples
+        ):
+            rewind = self._rewinder() if compiled.draws else None
             try:
-                if not is_index_array and self._compiled.needs_index_type:
-                    self._require_index_type(keys)
+                if not is_index_array and compiled.needs_index_type:
+                    self._require_index_type(keys, compiled)
                 if self._allocate is None:
                     tensors = self._gather(indices)
                 else:
-                    tensors = self._gather(indices, self._outputs(len(indices), self._allocate))
+                    tensors = self._gather(
+                        indices, _outputs(compiled, len(indices), self._allocate)
+                    )
+                batch = (
+                    tensors
+                    if self._assemble is None or tensors is None
+                    else self._assemble(tensors)
+                )
+            except StalePlanError:
+                self._compiled = compiled = None
+            except _DATA_ERRORS:
+                self._note_failure()
+            else:
                 if tensors is not None:
-                    batch = tensors if self._assemble is None else self._assemble(tensors)
-                    return self._per_sample.collate(batch) if self._is_padded else batch
-                is_stale = False
-            except (StalePlanError, *_DATA_ERRORS) as error:
-                is_stale = isinstance(error, StalePlanError)
-            if state is not None:
-                generator.set_state(state)
-            if is_stale and may_recompile:
-                self._recompile(int if is_index_array else index_type_of(keys))
-                return self.fetch(keys, may_recompile=False)
+                    self._failures *= not may_compile
+                    return self._finish(self, batch, keys, rewind) if self._finish else batch
+            if rewind is not None:
+                rewind()
+        if compiled is None and indices is not None and may_compile and not self._wait:
+            self._compile(int if is_index_array else index_type_of(keys))
+            batch = self.fetch(keys, may_compile=False)
+            self._note_failure()
+            return batch
         return self._fall_back(keys.tolist() if is_index_array else keys)
+
+    def _note_failure(self) -> None:
+        self._failures += 1
+        if self._failures >= _PATIENCE:
+            self._wait += 4 ** (1 + self._failures - _PATIENCE)
+
+    def _collated_by_user(self, batch: Any, keys: Any, _: object) -> Any:
+        """The user's code may have effects, so it never runs again."""
+        try:
+            return self._collate(batch)
+        except StopIteration as error:
+            blame(error, f"collate_fn, for the indices {keys!r}")
+            raise
+
+    def _padded(self, columns: Any, keys: Any, rewind: Callable[[], None] | None) -> Any:
+        """An error of `PadCollate` is raised again from real samples, to name their index."""
+        try:
+            return self._per_sample.collate(columns)
+        except _DATA_ERRORS:
+            if rewind is not None:
+                rewind()
+        return self._fall_back(
+            keys.tolist() if self._gives_arrays and type(keys) is not list else keys
+        )
+
+    def _rewinder(self) -> Callable[[], None]:
+        """Returns the function that takes back all draws from now on."""
+        generator = GENERATOR.get()
+        generators = [
+            Seedable(generator.get_state, generator.set_state, generator.manual_seed),
+            *self._held,
+        ]
+        states = [each.get_state() for each in generators]
+
+        def rewind() -> None:
+            for each, state in zip(generators, states, strict=True):
+                each.set_state(state)
+
+        return rewind
 
     def _fall_back(self, keys: Any) -> Any:
         """The dataset's own code gives the batch, or the error that torch would."""
         with _as_global(GENERATOR.get()):
             return self._per_sample.fetch(keys)
 
-    def _require_index_type(self, keys: Any) -> None:
+    def _require_index_type(self, keys: Any, compiled: CompiledDataset) -> None:
         if type(keys) in (list, tuple) and keys and not has_only_type(list(keys), type(keys[0])):
             raise GuardFailedError
-        if index_type_of(keys) is not self._compiled.context.index_type:
+        if index_type_of(keys) is not compiled.context.index_type:
             raise StalePlanError
 
-    def _outputs(self, rows: int, allocate: Allocator) -> list[torch.Tensor | None]:
-        return [column.allocate(rows, allocate) for column in self._compiled.columns]
-
-    def _recompile(self, index_type: Any) -> None:
-        layout = self._compiled.context.layout
+    def _compile(self, index_type: Any) -> None:
         try:
-            self._adopt(compile_dataset(self._per_sample.dataset, layout, index_type))
+            dataset, collate_fn = self._per_sample.dataset, self._per_sample.collate.collate_fn
+            self._adopt(compile_batches(dataset, collate_fn, self._layout, index_type))
         except NotGatherableError:
-            self._is_compiled = False
+            self._wait = math.inf
+
+
+def _outputs(
+    compiled: CompiledDataset, rows: int, allocate: Allocator
+) -> list[torch.Tensor | None]:
+    return [column.allocate(rows, allocate) for column in compiled.columns]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One process's copy of an iterable dataset: taking its state, and putting it back."""
 
 import contextlib
+import copy
 import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from croupier._index.held_generators import held_generators
-from croupier._index.seeding import Seedable, as_seedable
+from croupier._index.seeding import Generators, Seedable, as_seedable
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
 from croupier._inspect.datasets import datasets_within
 from croupier._inspect.samples import map_leaves
@@ -22,6 +23,8 @@ from croupier._run.streams.hugging_face import (
     why_state_is_partial,
 )
 from croupier._run.streams.place import Snapshot, StreamPlace
+
+_UNLIKELY_SEED = 2_718_281_828
 
 
 class _InnerStream(NamedTuple):
@@ -163,7 +166,10 @@ def _generators_outside_state(dataset: Any, has_own_state: bool, count: int | No
     attributes = {} if streams[:1] == [dataset] else getattr(dataset, "__dict__", {})
     generators = held_generators([list(attributes.values())])
     is_covered = [_is_in_state(dataset, each) for each in generators]
-    uncovered_first = sorted(range(len(generators)), key=is_covered.__getitem__)
+    # Older checkpoints also leave out a generator that only `load_state_dict` sets.
+    is_short = count is not None and count < is_covered.count(False)
+    is_loaded = [is_short and _is_set_by_load(dataset, each) for each in generators]
+    uncovered_first = sorted(range(len(generators)), key=lambda at: (is_covered[at], is_loaded[at]))
     chosen = uncovered_first[: is_covered.count(False) if count is None else count]
     return [generators[at] for at in sorted(chosen)]
 
@@ -182,6 +188,20 @@ def _is_in_state(dataset: Any, generator: Any) -> bool:
     finally:
         seedable.set_state(original)
     return not is_same(*map(pickle.loads, states))
+
+
+def _is_set_by_load(dataset: Any, generator: Any) -> bool:
+    """The trial goes to a shallow copy, and leaves every generator as it was."""
+    twin, seedable = copy.copy(dataset), as_seedable(generator)
+    assert seedable is not None
+    with Generators(held_generators([dataset])).restored(), contextlib.suppress(Exception):
+        state = dataset.state_dict()
+        seedable.seed(_UNLIKELY_SEED)
+        before = seedable.get_state()
+        twin.load_state_dict(state)
+        is_kept = any(each is generator for each in held_generators([twin]))
+        return not (is_kept and is_same(before, seedable.get_state()))
+    return False
 
 
 def _without_arrays(state: Any) -> Any:

@@ -4,7 +4,7 @@ use std::iter::once;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use croupier_core::gather::{Axis, Rows, items_in_copy, join_rows, stack_rows};
+use croupier_core::gather::{Axis, Rows, Side, items_in_copy, join_rows, pad_rows, stack_rows};
 use numpy::{
     PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
@@ -102,7 +102,13 @@ impl<'py> FreshTensor<'py> {
     /// The same for contiguous CPU tensors. Returns false too if torch cannot describe them.
     ///
     /// The GIL is kept, since another thread could free a tensor's memory, so they should be small.
-    pub fn stack_tensors(&mut self, samples: &[Bound<PyAny>], is_ragged: bool) -> PyResult<bool> {
+    /// With `padding`, each has an equal slot, whose rest is left as it is.
+    pub fn stack_tensors(
+        &mut self,
+        samples: &[Bound<PyAny>],
+        is_ragged: bool,
+        padding: Option<Side>,
+    ) -> PyResult<bool> {
         let Some((first, model)) = samples.first().and_then(|t| Some((t, Description::of(t)?)))
         else {
             return Ok(false);
@@ -126,7 +132,12 @@ impl<'py> FreshTensor<'py> {
             // would read. Until the copy, only torch's getters run, and they free nothing.
             rows.push(unsafe { Rows::single(address as *const u8, bytes) });
         }
-        join_rows(&rows, self.bytes()).map(|()| true).map_err(to_python)
+        match padding {
+            None => join_rows(&rows, self.bytes()),
+            Some(side) => pad_rows(&rows, side, self.bytes()),
+        }
+        .map(|()| true)
+        .map_err(to_python)
     }
 
     /// Stacks NumPy scalars. Returns false unless they have one numeric type and fill the tensor.

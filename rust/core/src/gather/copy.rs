@@ -5,12 +5,15 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::{copy_nonoverlapping, null};
+use std::slice;
 
-use super::{Axis, Rows};
+use super::{Axis, Rows, Side};
 use crate::cpu::{prefetch, vectorised};
 use crate::{Error, Interrupt, Result, Threads};
 
 const CACHE_LINE: usize = 64;
+
+const MISFIT: Error = Error::Malformed("an output is not the size of its samples");
 
 /// Cache lines requested ahead of the copy: about as many misses as a core can have in flight.
 const LINES_AHEAD: usize = 32;
@@ -57,7 +60,6 @@ pub fn stack_rows(
 
 /// The same on one thread, for rows of any sizes.
 pub fn join_rows(arrays: &[Rows], mut out: &mut [MaybeUninit<u8>]) -> Result<()> {
-    const MISFIT: Error = Error::Malformed("an output is not the size of its samples");
     for array in arrays {
         array.prefetch_row(0);
     }
@@ -72,6 +74,16 @@ pub fn join_rows(arrays: &[Rows], mut out: &mut [MaybeUninit<u8>]) -> Result<()>
         out = rest;
     }
     out.is_empty().then_some(()).ok_or(MISFIT)
+}
+
+/// Copies the first row of each array into a slot of its own, and leaves the padding alone.
+pub fn pad_rows(arrays: &[Rows], side: Side, out: &mut [MaybeUninit<u8>]) -> Result<()> {
+    let slot_bytes = out.len().checked_div(arrays.len()).ok_or(MISFIT)?;
+    for (at, array) in arrays.iter().enumerate() {
+        let slot = &mut out[at * slot_bytes..][..slot_bytes];
+        join_rows(slice::from_ref(array), side.content_of(slot, array.row_bytes()).ok_or(MISFIT)?)?;
+    }
+    Ok(())
 }
 
 /// What copying costs, in the items that [`Threads`] and [`Interrupt`] count.

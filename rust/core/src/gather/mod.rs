@@ -10,7 +10,7 @@ mod plan;
 mod router;
 mod rows;
 
-pub use copy::{Pick, items_in_copy, join_rows, stack_rows};
+pub use copy::{Pick, items_in_copy, join_rows, pad_rows, stack_rows};
 pub use padding::{Side, spread};
 pub use plan::{GatherPlan, NodeId};
 pub use router::{Host, Request, Router};

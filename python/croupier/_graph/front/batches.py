@@ -1,0 +1,43 @@
+"""Compiling all that lies between a batch's indices and the batch."""
+
+from typing import Any
+
+from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.collate import read_collate
+from croupier._graph.front.containers import compile_dataset
+from croupier._graph.lower.builder import BatchLayout, CompiledDataset
+from croupier._graph.lower.structure import leaves_of
+from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
+from croupier.collate import default_collate
+from croupier.collate._pad import takes_columns
+
+
+def compile_batches(
+    dataset: Any,
+    collate_fn: Any,
+    layout: BatchLayout,
+    index_type: Any = int,
+    *,
+    is_urgent: bool = False,
+) -> CompiledDataset:
+    """`layout` is that of the default `collate_fn`. Raises `NotGatherableError` with the reason."""
+
+    def compiled(layout: BatchLayout) -> CompiledDataset:
+        return compile_dataset(dataset, layout, index_type, is_urgent=is_urgent)
+
+    if layout is BatchLayout.INDEXING:
+        if collate_fn is not DEFAULT_CONVERT:
+            raise NotGatherableError("collate_fn is set, and batch_size is None")
+        return compiled(layout)
+    if collate_fn is default_collate or collate_fn is DEFAULT_COLLATE:
+        return compiled(layout)
+    if takes_columns(collate_fn):
+        return compiled(BatchLayout.COLUMNAR)
+    reading = read_collate(collate_fn)
+    if reading.only_collates:
+        (result := compiled(layout)).collate = reading.for_batches()
+    else:
+        result = compiled(BatchLayout.COLUMNAR)
+        result.collate = reading.for_fields(leaves_of(result.structure))
+    result.need_for_workers = "collate_fn has code of its own"
+    return result

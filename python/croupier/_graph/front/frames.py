@@ -1,0 +1,69 @@
+"""The state of the functions that are being read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from croupier._graph.front.objects import value_of
+from croupier._graph.front.source_code import Definition
+from croupier._graph.nodes import SourceLine
+
+
+@dataclass
+class Frame:
+    function: Any
+    definition: Definition
+    variables: dict[str, Any]
+    is_comprehension: bool = False
+    line: int = 0
+    returned: Any = None
+    # How many loops the present statement is in.
+    loops: int = 0
+    # By syntax node: the symbols of the operands that have been evaluated ahead of their operation.
+    known: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def code(self) -> CodeType:
+        return value_of(self.function).__code__  # type: ignore[no-any-return]
+
+    def mangled(self, name: str) -> str:
+        prefix = (self.definition.class_name or "").lstrip("_")
+        is_private = prefix and name.startswith("__") and not name.endswith("__")
+        return f"_{prefix}{name}" if is_private else name
+
+    def source_line(self) -> SourceLine:
+        return SourceLine(
+            self.code.co_filename, self.line, self.definition.lines[self.line - 1].strip()
+        )
+
+    def is_local(self, name: str) -> bool:
+        return name in self.code.co_varnames + self.code.co_cellvars
+
+
+def containers_in(values: Iterable[Any]) -> list[Any]:
+    """The lists, tuples and dicts that the code has built, at any depth."""
+    found = {id(each): each for each in values if type(each) in (list, tuple, dict)}
+    for container in (containers := list(found.values())):
+        for part in parts_of(container):
+            if type(part) in (list, tuple, dict) and id(part) not in found:
+                containers.append(found.setdefault(id(part), part))
+    return containers
+
+
+def parts_of(container: Any) -> Iterable[Any]:
+    return container.values() if type(container) is dict else container
+
+
+def saved_contents(namespaces: Iterable[dict[Any, Any]]) -> Callable[[], None]:
+    """Returns the function that puts these dicts, and the containers in them, back as they are."""
+    contents = [
+        (each, each.copy()) for each in containers_in(namespaces) if type(each) is not tuple
+    ]
+
+    def put_back() -> None:
+        for container, parts in contents:
+            container.clear()
+            (container.update if type(container) is dict else container.extend)(parts)
+
+    return put_back

@@ -1,0 +1,128 @@
+"""What has no batched form runs for each sample, and costs only its own time.
+
+The interpreter first tries an expression or a statement on whole batches. If that fails, it comes
+here: the piece is cut out as a fragment, and the graph goes on from its results.
+"""
+
+import ast
+import operator
+from typing import Any
+
+import numpy as np
+
+from croupier._graph.examples import ARRAY_TYPES, example_like
+from croupier._graph.front.fragments import Fragment
+from croupier._graph.front.frames import Frame, containers_in, parts_of
+from croupier._graph.front.objects import value_of
+from croupier._graph.lower.rehearsal import rehearse
+from croupier._graph.nodes import Register
+from croupier._graph.ops import draws, each
+from croupier._graph.symbols import Array, Item, Memory, Shared, UnprovenError, is_per_sample
+from croupier._graph.trace import Trace
+
+# Past this many, as in an unrolled loop, one larger fragment is faster.
+_MOST_FRAGMENTS = 24
+_SCALARS = (int, float, str, bytes, np.generic, type(None))
+
+
+class DependentDrawError(UnprovenError):
+    """A draw needs an earlier one of its sample, so the two have to be in one fragment."""
+
+
+def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[str, Any]:
+    """Adds the fragment to the graph, and returns the symbols of its outputs."""
+    if sum(map(each.is_call, trace.nodes)) >= _MOST_FRAGMENTS:
+        raise UnprovenError("it has too many steps with no batched form")
+    edited = [fragment.arguments[at] for at in fragment.edited]
+    namespaces = [names for frame in frames for names in (frame.variables, frame.known)]
+    for container in containers_in(value for names in namespaces for value in names.values()):
+        if any(part is symbol for part in parts_of(container) for symbol in edited):
+            raise UnprovenError("it changes a value that another one holds")
+    register = each.call_for_each(
+        trace, fragment.function, fragment.arguments, set(fragment.edited), fragment.mode
+    )
+    if fragment.mode.draws and trace.after_draws(fragment.mode) & set(trace.nodes[-1].inputs):
+        raise DependentDrawError("a draw depends on an earlier one of its sample", None)
+    results = _results_of(trace, register, [*fragment.outputs.values(), *[True] * len(edited)])
+    if not all(map(_is_alone, results)):
+        for symbol in (*results, *fragment.arguments):
+            _give_up_freshness(symbol)
+    for old, new in zip(edited, results[len(fragment.outputs) :], strict=True):
+        if type(old) in (Array, Item):
+            old.memory.edits += 1
+        for names in namespaces:
+            names.update({name: new for name, value in names.items() if value is old})
+    return dict(zip(fragment.outputs, results, strict=False))
+
+
+def _results_of(trace: Trace, register: Register, are_new: list[bool]) -> list[Item]:
+    examples, results = rehearse(trace, register), []
+    for at, is_new in enumerate(are_new):
+        own, column = examples, register
+        if len(are_new) > 1:
+            own, column = _column_of(examples, at), trace.step(_column_of, register, at)
+        if not all(map(each.is_plain, own)):
+            raise UnprovenError(f"it makes a {type(own[0]).__name__}, which is not plain data")
+        if is_new and type(own[0]) in ARRAY_TYPES:
+            trace.array_bytes.append(own[0].nbytes)
+        results.append(Item.of(own, column, memory=Memory(is_fresh=is_new)))
+    return results
+
+
+def _column_of(rows: list[Any], at: int) -> list[Any]:
+    return list(map(operator.itemgetter(at), rows))
+
+
+def _is_alone(result: Item) -> bool:
+    """Whether it can share no memory with another result, or with an argument."""
+    if isinstance(example := result.example, _SCALARS):
+        return True
+    is_flat = type(example) in ARRAY_TYPES or all(
+        isinstance(part, _SCALARS) for part in parts_of(example)
+    )
+    return result.memory.is_fresh and is_flat
+
+
+def _give_up_freshness(symbol: Any) -> None:
+    if type(symbol) in (Array, Item):
+        symbol.memory.is_fresh = False
+    elif type(symbol) is Shared:
+        symbol.is_fresh = False
+    elif type(symbol) in (list, tuple, dict):
+        for part in parts_of(symbol):
+            _give_up_freshness(part)
+
+
+def drawn_at_once(
+    trace: Trace, fragment: Fragment, call: ast.Call, known: dict[Any, Any]
+) -> Array | None:
+    """The result of a call that draws, if one draw can serve the whole batch."""
+    nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
+    if (draw := fragment.draws.get(call)) is None or len(fragment.draws) > 1:
+        return None
+    given = [
+        known.get(node.value if isinstance(node, ast.Starred) else node, call) for node in nodes
+    ]
+    name, generator = draw
+    if name == "rand_like" and type(given[0]) is Array and given[0].lengths is None:
+        given[0] = None  # Only its shape counts, which the example of the result has too.
+    if is_per_sample(given) or any(symbol is call for symbol in given):
+        return None
+    go_back = trace.checkpoint()
+    register = each.call_for_each(
+        trace, fragment.function, fragment.arguments, set(), fragment.mode
+    )
+    example = rehearse(trace, register)[0]
+    go_back()
+    has_spread = any(isinstance(node, ast.Starred) for node in nodes)
+    arguments, keywords = given[: len(call.args)], [keyword.arg for keyword in call.keywords]
+    request = draws.request_for(name, arguments, keywords, has_spread, example, value_of(generator))
+    if request is None:
+        return None
+    trace.constant(given)  # The request holds the size, so an edit of one has to be noticed.
+    count = trace.batch_size()
+    drawn = trace.step(
+        draws.draw_each, request, generator, count, mode=fragment.mode, batched=draws.draw_batch
+    )
+    trace.array_bytes.append(getattr(example, "nbytes", 0))
+    return Array.of(example_like(example), trace.step(draws.as_batch, drawn))

@@ -1,0 +1,58 @@
+"""Running part of a graph on the first few samples, to learn the types of what it gives.
+
+Only pure nodes and draws are run, and the generators are put back. The types only choose the next
+nodes, each of which checks its own inputs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from croupier._graph.nodes import SOURCES, Register
+from croupier._graph.ops.rows import read_rows, reader_of
+from croupier._graph.symbols import Positions, UnprovenError
+from croupier._graph.trace import Trace
+from croupier._index.seeding import Generators
+from croupier._torch.warnings import silenced
+
+# A dataset may be short, or its first sample broken.
+_INDICES = ([0, 1, 2], [0], [1])
+
+
+def rehearse(trace: Trace, register: Register) -> Any:
+    """What the register holds for a small batch."""
+    cause = "an error"
+    held = [trace.answers[each] for each in trace.operands]
+    with Generators(held).restored(), silenced():
+        for indices in _INDICES:
+            try:
+                return _Rehearsal(trace, np.array(indices)).value(register)
+            except Exception as error:
+                cause = type(error).__name__
+    raise UnprovenError(f"it raises {cause} for the first samples")
+
+
+class _Rehearsal:
+    def __init__(self, trace: Trace, indices: Positions) -> None:
+        self._trace, self._indices = trace, indices
+        self._nodes = {node.output: node for node in (*trace.setup, *trace.nodes)}
+        self._inputs = {register: column for column, register in trace.inputs.items()}
+        self._values = {register: trace.answers[each] for each, register in trace.operands.items()}
+        # So a pick names its list by the number of its answer.
+        self._values[SOURCES] = trace.answers
+
+    def value(self, register: Register) -> Any:
+        if register not in self._values:
+            self._values[register] = self._computed(register)
+        return self._values[register]
+
+    def _computed(self, register: Register) -> Any:
+        if (node := self._nodes.get(register)) is not None:
+            result = node.function(*map(self.value, node.inputs))
+            return list(result) if node.mode.draws else result
+        if (column := self._inputs.get(register)) is None:
+            return self._trace.registers[register]
+        source, indices = column.source or 0, self._indices
+        if column.layout is None:
+            return np.stack([np.full_like(indices, source), indices], axis=1)
+        return read_rows(reader_of(self._trace.answers[source], column.layout), indices)
