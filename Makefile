@@ -9,12 +9,16 @@ PYTEST := -m pytest --numprocesses 2
 export PATH := $(abspath $(BIN)):$(PATH)
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: test test-oldest demo bench figures gpu valgrind lint build wheel check-wheel check-installs
+.PHONY: test quick test-oldest demo bench figures gpu valgrind lint build wheel check-wheel check-installs
 
 test: lint build
 	cargo test
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml croupier._core
 	$(BIN)/python $(PYTEST)
+
+# Under a minute, after `make test` has built everything once.
+quick:
+	EXAMPLES=10 $(BIN)/python $(PYTEST) tests/graph tests/collate tests/dataset tests/project/test_fast_paths.py tests/project/test_layout.py
 
 # The wheel, on the oldest libraries that are supported. The frameworks need newer ones.
 test-oldest: wheel $(OLDEST)/installed

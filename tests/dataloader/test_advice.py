@@ -14,9 +14,6 @@ from croupier._graph.errors import Remedy
 from croupier.dataloader import PassStats, _diagnosis
 from handwritten import dataset_with
 from oracle import assert_same
-from pictures import noise
-from PIL import Image
-from torchvision import transforms
 
 X = torch.arange(12.0).view(6, 2)
 NONE = "change: none is known that keeps the batches"
@@ -28,12 +25,6 @@ def batches_of(dataset, cls=croupier.DataLoader, **options):
     return list(loader), loader.stats().whole_batches
 
 
-def jittered(wrap=lambda transform: transform):
-    steps = [transforms.RandomResizedCrop(4), transforms.ColorJitter(0.5), transforms.ToTensor()]
-    image = Image.fromarray(noise(9, 9, 3))
-    return dataset_with("return self.t(self.image)", t=wrap(transforms.Compose(steps)), image=image)
-
-
 def words():
     return dataset_with("return len(ascii(self.names[i])), self.x[i]")
 
@@ -41,7 +32,6 @@ def words():
 PARTS = [croupier.TensorDataset(X[:1])] * 400
 # For each remedy: a dataset that gets it, and that dataset after the change.
 APPLIED = {
-    Remedy.FUSE: (jittered, lambda: jittered(croupier.fuse)),
     Remedy.JOIN: (lambda: reduce(add, PARTS), lambda: croupier.ConcatDataset(PARTS)),
     Remedy.KEEP_SOURCE: (
         lambda: dataset_with("return self.x[i] * 2", has_source=False),
@@ -58,7 +48,7 @@ def test_each_remedy_keeps_the_batches(remedy):
     assert remedy.value not in croupier.DataLoader(after).explain()
     (expected, _), (batches, whole) = batches_of(before), batches_of(after)
     assert_same(batches, expected)
-    assert whole == (0 if remedy is Remedy.FUSE else len(batches))
+    assert whole == len(batches)
 
 
 def test_a_collate_function_of_the_users_is_not_replaced():
@@ -75,8 +65,8 @@ def test_a_hugging_face_transform_is_not_frozen():
 @pytest.mark.parametrize(
     ("body", "more"),
     [
-        ("return self.x[i] + torch.rand(()), ascii(i)", {}),
-        ("return self.x[i] + np.random.rand(), ascii(i)", {}),
+        ("return ascii(self.x[i] + torch.rand(()))", {}),
+        ("return ascii(self.x[i] + np.random.rand())", {}),
         ("return ascii(i), self.rng.random()", {"rng": np.random.default_rng(0)}),
         ("return ascii(i)", {"extra": "set_epoch = print"}),
         ("self.count = i\nreturn i", {}),

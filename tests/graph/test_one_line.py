@@ -1,5 +1,6 @@
 """A line with no batched form, or with a draw, leaves the rest of its class batched."""
 
+import re
 import tracemalloc
 
 import croupier
@@ -83,6 +84,13 @@ def test_explain_says_how_each_line_runs():
         "  line 5, `n = math.sqrt(self.scores[i])`: once for each sample",
         "  line 6, `return x, n, torch.rand(1)`: draws from torch's generator",
     ]
+
+
+def test_after_a_pass_explain_gives_each_lines_share():
+    body = "x = self.x[i] * 2\nn = sum(range(self.labels[i] + 20_000))\nreturn x, n"
+    list(loader := croupier.DataLoader(dataset_with(body), 2))
+    shares = list(map(int, re.findall(r"(\d+)% of the lines' time", loader.explain())))
+    assert (len(shares), round(sum(shares), -1)) == (3, 100)
 
 
 def test_only_the_part_of_a_row_that_is_used_is_read():

@@ -11,7 +11,7 @@ import torch
 import torch.utils.data as theirs
 from croupier import ResumableDataLoader, TransformedDataset, materialize
 from croupier._images import builds, kernel
-from handwritten import assert_path, batches_of, dataset_with
+from handwritten import assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
 from pictures import IN_MEMORY, N, builtin, noise, random_pipeline, training, write_folder
 from PIL import Image
@@ -66,7 +66,6 @@ def test_two_views_of_one_image_keep_their_turns():
     dataset = dataset_with(body, transform=training(transforms, 3))
     type(dataset).__getitem__.__globals__.update(Image=Image)
     assert_path(dataset, False)
-    assert "croupier.fuse" in croupier.DataLoader(dataset).explain()
     assert_path(theirs.StackDataset(*[builtin(datasets.MNIST, training())] * 2), False)
 
 
@@ -152,7 +151,62 @@ def test_a_step_of_the_users_own_leaves_the_others_fused(root, monkeypatch):
         kernel.Kernel, "_rendered", lambda *given: calls.append(1) or render(*given)
     )
     list(croupier.DataLoader(theirs.Subset(dataset + dataset, range(N))))
-    assert len(calls) == 2 * N
+    assert len(calls) == 2 * (N - 1)  # A transform is fused from its second call on.
+
+
+HOLDERS = """
+class Preset:
+    def __init__(self, inner):
+        self.__inner = inner
+    def __call__(self, image):
+        return self.__inner(image)
+class Views(Preset):
+    def __call__(self, image):
+        return [super(Views, self).__call__(image), super().__call__(image)]
+"""
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["self.preset(x)", "self.views(x)", "self.named['train'](x)", "self.through(x)", "self.t(x)"],
+)
+def test_a_transform_is_fused_wherever_an_unknown_class_holds_it(use, monkeypatch):
+    names, transform, calls = run_cell(HOLDERS, {}), training(transforms, 3), []
+    dataset = dataset_with(
+        f"self.last, x = i, self.image\nassert type(self) is Mine\nreturn {use}",
+        extra="def through(self, x, *, key='train'):\n    return self.named[key](x)",
+        image=Image.fromarray(noise(9, 9, 3)),
+        t=transform,
+        named={"train": transform},
+        preset=names["Preset"](transform),
+        views=names["Views"](transform),
+    )
+    assert_path(dataset, False)
+    render = kernel.Kernel._rendered
+    monkeypatch.setattr(
+        kernel.Kernel, "_rendered", lambda *given: calls.append(1) or render(*given)
+    )
+    list(croupier.DataLoader(dataset, 7))
+    assert len(calls) >= 4
+    assert (dataset.t, dataset.last) == (transform, 6)
+
+
+@pytest.mark.parametrize(
+    "edit", ["size = (2 + i // 3,) * 2", "scale = (0.1 + i / 10, 1.0)", "forward = same"]
+)
+def test_an_edit_to_a_fused_transform_is_seen_by_the_next_sample(edit):
+    def program(data):
+        crop = transforms.RandomResizedCrop(3)
+        dataset = dataset_with(
+            f"if i > 3:\n    self.crop.{edit}\nreturn self.t(self.image)",
+            image=Image.fromarray(noise(9, 9, 3)),
+            crop=crop,
+            t=transforms.Compose([crop, transforms.ToTensor()]),
+        )
+        type(dataset).__getitem__.__globals__["same"] = lambda image: image
+        return list(data.DataLoader(dataset))
+
+    assert_matches_torch(program)
 
 
 @pytest.mark.parametrize("broken", ["order", "pixels"])

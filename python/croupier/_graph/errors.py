@@ -4,7 +4,6 @@ from enum import Enum
 class Remedy(Enum):
     """A change that speeds a dataset up, and keeps every batch. A test applies each."""
 
-    FUSE = "wrap its torchvision transform in croupier.fuse, which gives the same images sooner"
     JOIN = "join the datasets in one ConcatDataset, not by repeated +"
     KEEP_SOURCE = "define the class in a file or a notebook, and start Python again after an edit"
     # Not for a dataset that is known to draw, or to change. It refuses any other that draws.

@@ -82,6 +82,8 @@ class Trace:
         self.needs_index_type = self.is_memory_mapped = False
         # Whether an image kernel draws, and whether a step decodes or resizes images.
         self.draws = self.is_slow_to_read = False
+        # Whether any other draw was met, even in an attempt that was taken back.
+        self.has_met_draw = False
         # Set if only real workers are sure to give the workers' batches: a clause that says why.
         self.need_for_workers: str | None = None
         self._symbols: dict[Hashable, Any] = {}
@@ -168,6 +170,7 @@ class Trace:
     ) -> Register:
         """`function(*given)` for each batch. With `is_view`, the result may lie in the first."""
         inputs = tuple(map(self._register_for, given))
+        self.has_met_draw |= mode.draws
         # Two draws are never the same one.
         if (key := (function, inputs, mode.draws and len(self.nodes))) not in self.step_keys:
             output = self.step_keys[key] = self.new_register()

@@ -1,19 +1,29 @@
-"""torchvision's datasets, read sample by sample with their transforms fused."""
+"""Reading a dataset sample by sample, with torchvision's transforms fused wherever it holds them.
 
-from types import FunctionType
+The dataset is not changed. Its code runs from a copy in which each callee passes through `Fuser`.
+"""
+
+import ast
+import inspect
+import weakref
+from collections.abc import Callable
+from functools import lru_cache, partial
+from operator import getitem
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from croupier._images.fused import Fused
-from croupier._images.transforms import is_of_torchvision
+import torch
 
-# Their `__getitem__` only reads attributes, and does nothing with `transform` but call it.
-_KNOWN = {
-    (f"torchvision.datasets.{module}", f"{name}.__getitem__")
-    for module, name in (
-        *(("mnist", "MNIST"), ("mnist", "QMNIST"), ("cifar", "CIFAR10")),
-        *(("svhn", "SVHN"), ("stl10", "STL10"), ("folder", "DatasetFolder")),
-    )
-}
+from croupier._images.fused import Fused
+from croupier._images.kernel import GENERATOR
+from croupier._images.transforms import is_of_torchvision
+from croupier._inspect.objects import held_objects
+from croupier._inspect.rewriting import HOOK, bound, compiled, editable
+from croupier._inspect.source_code import Definition, definition_of, is_installed
+
+# Code that makes a new transform or function for each sample must not fill the memory.
+_MOST_CALLEES = 256
+_ITS_CALL_METHOD = object()
 
 
 def origin_of(function: object) -> tuple[str, str] | None:
@@ -23,23 +33,89 @@ def origin_of(function: object) -> tuple[str, str] | None:
     return function.__globals__.get("__name__", ""), function.__code__.co_qualname
 
 
-def fuses_by_itself(dataset: Any) -> bool:
-    is_known = origin_of(getattr(type(dataset), "__getitem__", None)) in _KNOWN
-    return is_known and is_of_torchvision(getattr(dataset, "transform", None))
+def holds_transform(dataset: Any) -> bool:
+    """Not counting the datasets that it wraps."""
+    return next(held_objects([dataset], is_of_torchvision, _is_data), None) is not None
 
 
-class _WithFusedTransform:
-    """Stands in for `self`, so that the dataset is not changed."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.__dataset, self.transform = dataset, Fused(dataset.transform)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__dataset, name)
+def _is_data(value: Any) -> bool:
+    return hasattr(type(value), "__getitem__") and not isinstance(value, list | tuple | dict)
 
 
-def read_fused(dataset: Any, key: Any) -> Any:
-    """`dataset[key]`."""
-    if fuses_by_itself(dataset):
-        return type(dataset).__getitem__(_WithFusedTransform(dataset), key)
-    return dataset[key]
+class Fuser:
+    """It lasts for a pass, so that each function is rewritten and each transform is read once."""
+
+    def __init__(self) -> None:
+        self._callees = _Callees()
+        self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fuser, ()
+
+    def reader_for(self, dataset: Any) -> Callable[[Any, Any], Any]:
+        """A function that gives what `operator.getitem` would for it."""
+        method = getattr(type(dataset), "__getitem__", None)
+        if type(method) is not FunctionType:
+            return getitem
+        if (reader := self._readers.get(method)) is None:
+            # On a worker thread a kernel has its own generator, which the user's code cannot seed.
+            is_safe = GENERATOR.get() is torch.default_generator or _is_torchvisions(method)
+            copy = self._callees.rewritten(method) if is_safe and holds_transform(dataset) else None
+            reader = self._readers[method] = copy or getitem
+        return reader
+
+    def fused(self, callee: Any) -> Any:
+        return self._callees.fused(callee)
+
+
+class _Callees:
+    def __init__(self) -> None:
+        # By id, each with the object itself, so that no id is reused.
+        self._known: dict[int, tuple[Any, Any]] = {}
+        # A rewritten function would otherwise keep all of these alive until the collector ran.
+        self._hook = partial(_Callees.fused, weakref.proxy(self))
+
+    def fused(self, callee: Any) -> Any:
+        """What to call in its place."""
+        if (cls := type(callee)) is MethodType:
+            function = self.fused(callee.__func__)
+            return callee if function is callee.__func__ else MethodType(function, callee.__self__)
+        if cls is BuiltinFunctionType or cls is type:
+            return callee
+        if (known := self._known.get(id(callee))) is None:
+            if len(self._known) < _MOST_CALLEES:
+                self._known[id(callee)] = callee, None
+            return callee  # Only what is called again is worth reading.
+        if known[1] is None:
+            known = self._known[id(callee)] = callee, self._stand_in(callee)
+        if (stand_in := known[1]) is _ITS_CALL_METHOD:
+            return self.fused(callee.__call__)
+        return callee if type(stand_in) is Fused and stand_in.is_idle else stand_in
+
+    def _stand_in(self, callee: Any) -> Any:
+        if is_of_torchvision(callee):
+            return Fused(callee)
+        if type(callee) is FunctionType:
+            is_users = not is_installed(callee.__code__) or _is_torchvisions(callee)
+            return (is_users and self.rewritten(callee)) or callee
+        call = inspect.getattr_static(type(callee), "__call__", None)
+        is_users = type(call) is FunctionType and "__call__" not in getattr(callee, "__dict__", ())
+        return _ITS_CALL_METHOD if is_users and type(callee) is not Fused else callee
+
+    def rewritten(self, function: FunctionType) -> FunctionType | None:
+        definition = definition_of(function)
+        code = None if definition is None else _with_hook(function.__code__, definition)
+        return None if code is None else bound(code, function, self._hook)
+
+
+def _is_torchvisions(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("torchvision.datasets.")
+
+
+@lru_cache(maxsize=256)
+def _with_hook(code: CodeType, definition: Definition) -> CodeType:
+    tree = editable(definition)
+    for node in [each for statement in tree.body for each in ast.walk(statement)]:
+        if isinstance(node, ast.Call) and node.args:
+            node.func = ast.Call(ast.Name(HOOK, ast.Load()), [node.func], [])
+    return compiled(tree, definition, code)

@@ -3,34 +3,46 @@
 import sys
 from collections.abc import Hashable
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain, product, starmap
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-# For each known class, all its attributes. A version may lack some.
-_ON_VALUES = {
-    "ToTensor": (),
-    "PILToTensor": (),
-    "ToImage": (),
-    "ToPureTensor": (),
-    "ToPILImage": ("mode",),
-    "ToDtype": ("dtype", "scale"),
-    "ConvertImageDtype": ("dtype",),
-    "Normalize": ("mean", "std", "inplace"),
+
+class _Row(NamedTuple):
+    # All the attributes of the class. A version may lack some.
+    attributes: str = ""
+    moves_pixels: bool = False
+    draws: bool = False
+    resizes: bool = False
+    may_pad: bool = False
+
+
+_moving = partial(_Row, moves_pixels=True)
+_RESAMPLING = " interpolation antialias"
+_PADDING = " padding fill _fill padding_mode"
+# The known classes. One that moves pixels also has a case in `geometry.py`.
+_TABLE = {
+    **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage", "ToPureTensor"), _Row()),
+    "ToPILImage": _Row("mode"),
+    "ToDtype": _Row("dtype scale"),
+    "ConvertImageDtype": _Row("dtype"),
+    "Normalize": _Row("mean std inplace"),
+    "Resize": _moving("size max_size" + _RESAMPLING, resizes=True),
+    "RandomResizedCrop": _moving(
+        "size scale ratio _log_ratio" + _RESAMPLING, draws=True, resizes=True
+    ),
+    "CenterCrop": _moving("size", may_pad=True),
+    "RandomCrop": _moving("size pad_if_needed" + _PADDING, draws=True, may_pad=True),
+    "Pad": _moving(_PADDING, may_pad=True),
+    "RandomHorizontalFlip": _moving("p", draws=True),
+    "RandomVerticalFlip": _moving("p", draws=True),
+    "Compose": _Row("transforms"),
 }
-_ON_PLACES = {
-    "Resize": ("size", "max_size", "interpolation", "antialias"),
-    "RandomResizedCrop": ("size", "scale", "ratio", "_log_ratio", "interpolation", "antialias"),
-    "CenterCrop": ("size",),
-    "RandomCrop": ("size", "padding", "pad_if_needed", "fill", "_fill", "padding_mode"),
-    "Pad": ("padding", "fill", "_fill", "padding_mode"),
-    "RandomHorizontalFlip": ("p",),
-    "RandomVerticalFlip": ("p",),
-}
-_ATTRIBUTES = _ON_VALUES | _ON_PLACES | {"Compose": ("transforms",)}
+_ATTRIBUTES = {name: row.attributes.split() for name, row in _TABLE.items()}
 
 # What any module has. Hooks show as a difference from this.
 _OF_A_NEW_MODULE = vars(torch.nn.Module())
@@ -50,22 +62,10 @@ class Description(NamedTuple):
     name: str
     is_v2: bool
     settings: tuple[Hashable, ...]
-
-    @property
-    def moves_pixels(self) -> bool:
-        return self.name in _ON_PLACES
-
-    @property
-    def resizes(self) -> bool:
-        return self.name in ("Resize", "RandomResizedCrop")
-
-    @property
-    def may_pad(self) -> bool:
-        return self.name in ("Pad", "RandomCrop", "CenterCrop")
-
-    @property
-    def draws(self) -> bool:
-        return self.name.startswith("Random")
+    moves_pixels: bool
+    draws: bool
+    resizes: bool
+    may_pad: bool
 
 
 def is_of_torchvision(value: object) -> bool:
@@ -82,10 +82,53 @@ def steps_of(transform: Any) -> list[Any]:
 
 def describe(steps: list[Any]) -> tuple[Description | None, ...]:
     """None stands for the user's own code."""
-    functions = (vars(sys.modules[name]) for name in _MODULES if name in sys.modules)
-    if not _are_as_shipped(*(each for names in functions for each in map(names.get, _FUNCTIONS))):
+    if not _are_as_shipped(*_functions()):
         return (None,) * len(steps)
     return tuple(map(_describe, steps))
+
+
+def _functions() -> list[Any]:
+    modules = filter(None, map(sys.modules.get, _MODULES))
+    return [*chain.from_iterable(map(vars(each).get, _FUNCTIONS) for each in modules)]
+
+
+class TransformWatch:
+    """Tells whether `steps_of` and `describe` would give the same, in a tenth of their time."""
+
+    def __init__(self, transform: Any) -> None:
+        self._transform, self._parts = transform, _known_parts(transform)
+        classes = dict.fromkeys(map(type, self._parts))
+        self._methods = [(cls, name, None) for cls, name in product(classes, _METHODS)]
+        self._arrays: list[Any] = []
+        self._attributes = [self._copied(vars(each)) for each in self._parts]
+        self._others = self._read_others()
+
+    def _copied(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._copied(each) for name, each in value.items()}
+        if type(value) in (list, tuple, set):
+            return type(value)(map(self._copied, value))
+        self._arrays += [value] if isinstance(value, torch.Tensor | np.ndarray) else []
+        return value
+
+    def _read_others(self) -> list[Any]:
+        code = [*map(type, self._parts), *starmap(getattr, self._methods), *_functions()]
+        return [*code, torch.get_default_dtype(), *(each.tolist() for each in self._arrays)]
+
+    def is_unchanged(self, transform: Any) -> bool:
+        try:
+            is_same = transform is self._transform and self._read_others() == self._others
+            return is_same and list(map(vars, self._parts)) == self._attributes
+        except (RuntimeError, ValueError):  # An array has taken a setting's place.
+            return False
+
+
+def _known_parts(transform: Any) -> list[Any]:
+    if type(transform).__name__ not in _TABLE or not is_of_torchvision(transform):
+        return []
+    inner = vars(transform).get("transforms")
+    inner = inner if isinstance(inner, list | tuple) else ()
+    return [transform, *chain.from_iterable(map(_known_parts, inner))]
 
 
 def _describe(step: Any) -> Description | None:
@@ -93,7 +136,7 @@ def _describe(step: Any) -> Description | None:
     if cls.__name__ == "Compose" or not _is_as_shipped(step):
         return None
     settings = tuple(_frozen(vars(step).get(name)) for name in _ATTRIBUTES[cls.__name__])
-    return Description(cls.__name__, ".v2." in cls.__module__, settings)
+    return Description(cls.__name__, ".v2." in cls.__module__, settings, *_TABLE[cls.__name__][1:])
 
 
 def _is_as_shipped(step: Any) -> bool:

@@ -42,22 +42,22 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
         fetch = partial(collate.timing.make, fetch)
     # A resumable loader seeds each batch, whichever worker makes it.
     has_own_draws = plan.compiled is not None and plan.compiled.draws and not plan.is_resumable
-    depth = _prefetch_depth(loader) if plan.workers else 0
-    return InlineExecutor(fetch, depth, plan.workers if has_own_draws else 0)
+    depth = _prefetch_depth(loader) if plan.workers.asked else 0
+    return InlineExecutor(fetch, depth, plan.workers.asked if has_own_draws else 0)
 
 
 def thread_executor(
     loader: HookedLoader[Any], plan: PassPlan, collate: Collator, pin: Pin
 ) -> Executor:
     collate.allocate = _allocator_here(loader, plan)
-    dataset, layout = loader.dataset, None if plan.compiled is None else plan.layout
+    dataset, layout = loader.dataset, None if plan.compiled is None else plan.fetch.layout
     fetchers = [
         ThreadFetcher(
             PerSampleFetcher(dataset, replace(collate, timing=Timing()), plan.is_batched),
             layout,
             pin_for_copy if plan.is_for_cuda else pin,
         )
-        for _ in range(plan.threads)
+        for _ in range(plan.workers.threads)
     ]
     per_sample = PerSampleFetcher(dataset, collate, plan.is_batched).fetch
     return ThreadExecutor(
@@ -78,7 +78,13 @@ def process_executor(
     loader.check_worker_number_rationality()
     options = (
         *(plan.collate_fn, loader.worker_init_fn, loader.timeout, loader.in_order),
-        *(plan.processes, _prefetch_depth(loader), plan.layout, plan.is_for_cuda, pin is None),
+        *(
+            plan.workers.processes,
+            _prefetch_depth(loader),
+            plan.fetch.layout,
+            plan.is_for_cuda,
+            pin is None,
+        ),
     )
     if pin := pin_for_copy if plan.is_for_cuda else pin:
         pin = partial(collate.timing.timed, "transfer", pin)
@@ -98,7 +104,7 @@ def _view_for_workers(loader: HookedLoader[Any], plan: PassPlan, collate: Collat
         return view(dataset=stream, **AS_STREAM_OF_RESULTS)
     reports_state = plan.is_resumable and bool(stateful_datasets(dataset))
     return view(
-        dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.layout, reports_state)
+        dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout, reports_state)
     )
 
 

@@ -29,7 +29,7 @@ class LoaderIterator(TorchIterator):
         self._results: Iterator[Any] = iter(())
         self._pipeline, self._count_offset, plan = pipeline, 0, pipeline.plan
         self._dataset, self._index_sampler = pipeline.dataset, plan.source.sampler
-        self._num_workers = plan.workers
+        self._num_workers = plan.workers.asked
         self._results = pipeline.results(self._slot)
 
     def __iter__(self) -> Self:

@@ -27,7 +27,7 @@ from croupier.dataloader._carrier import (
     options_of,
     unwrapped,
 )
-from croupier.dataloader._diagnosis import advice, measured
+from croupier.dataloader._explain import explained
 from croupier.dataloader._iterator import (
     BareBatches,
     ForwardingIterator,
@@ -35,7 +35,7 @@ from croupier.dataloader._iterator import (
     SubclassIterator,
 )
 from croupier.dataloader._pipeline import Pipeline
-from croupier.dataloader._plan import PassPlan, require_usable_workers
+from croupier.dataloader._plan import PassPlan, plan_pass, require_usable_workers
 from croupier.dataloader._stats import Measurement, PassStats
 from croupier.dataloader._subclasses import (
     OPTION_NAMES,
@@ -242,16 +242,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
 
     def explain(self) -> str:
         """How the next pass would run. After a pass, also what it cost and what to change."""
-        plan, last = self._croupier_plan(), self._croupier_measurement
-        text = plan.describe(last)
-        # One batch is a peek, and shows only how long a pass takes to start.
-        if last is not None and (stats := last.stats()).batches > 1:
-            # Workers draw a live sampler's batches ahead of the updates that they should follow.
-            is_live = any(each.is_live for each in plan.source.within())
-            may_draw = is_live or plan.draws(last) is not False
-            setup = last.setup._replace(remedy=plan.remedy(last), may_draw=may_draw)
-            text += f"\nmeasured: {measured(stats)}"
-            text += f"\nadvice: {advice(stats, setup, last.timing.samples)}"
+        text = explained(self._croupier_plan(), self._croupier_measurement)
         if name := iterator_override(self):
             text += f"\nnote: {type(self).__name__} overrides {name}; this holds if it calls ours"
         return text
@@ -294,9 +285,13 @@ class DataLoader(HookedLoader[T_co], DropIn):
         is_foreign = batches is not None and not isinstance(batches, TorchIterator)
         pipeline = self._croupier_pipeline(BareBatches(self, batches) if is_foreign else batches)
         plan = pipeline.plan
-        if batches is None and not (plan.processes or plan.threads):
+        if batches is None and not plan.starts_workers:
             return LoaderIterator(pipeline, self.__warnings_given)
-        if batches is None or plan.is_counted or (plan.device, plan.transform) != (None, None):
+        if (
+            batches is None
+            or plan.is_counted
+            or (plan.device, plan.options.batch_transform) != (None, None)
+        ):
             return ForwardingIterator(pipeline, self.__warnings_given)
         return batches
 
@@ -307,9 +302,9 @@ class DataLoader(HookedLoader[T_co], DropIn):
         if kept_copy and kept_copy.given_collate_fn is not unwrapped(self.collate_fn):
             kept_copy = None
         measurement, plan = Measurement(), self._croupier_plan(kept_copy)
-        if kept_copy is not None and not plan.stands_in:
+        if kept_copy is not None and not plan.workers.stands_in:
             plan = self._croupier_plan()
-        if plan.stands_in and plan.workers_copy is None and batches is None:
+        if plan.workers.stands_in and plan.workers_copy is None and batches is None:
             assert plan.compiled is not None
             plan = self._croupier_plan(WorkersCopy.of(self.dataset, plan.collate_fn, plan.compiled))
         try:
@@ -328,7 +323,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
         return source_of(index_sampler_of(self))
 
     def _croupier_plan(self, workers_copy: WorkersCopy | None = None) -> PassPlan:
-        return PassPlan(
+        return plan_pass(
             self,
             unwrapped(self.collate_fn),
             self._croupier_options(),

@@ -25,7 +25,7 @@ from croupier._run.timing import Timing
 from croupier._torch.loader import HookedLoader, claimed_len_of, pinning_function
 from croupier.dataloader._executors import inline_executor, process_executor, thread_executor
 from croupier.dataloader._plan import PassPlan
-from croupier.dataloader._stats import Measurement
+from croupier.dataloader._stats import FetchSetup, Measurement
 
 
 class Pipeline:
@@ -47,35 +47,54 @@ class Pipeline:
         self._pin = pinning_function(loader) if is_pinned_here else None
         self._has_equal_steps = plan.compiled is None and plan.needs_equal_steps()
         collate = Collator(
-            plan.collate_fn, None, plan.batch_options, self._has_equal_steps, measurement.timing
+            plan.collate_fn,
+            None,
+            plan.options.applied_to_batches,
+            self._has_equal_steps,
+            measurement.timing,
         )
         self._executor: Executor
         if batches is not None:
             self._executor = GivenBatches(batches, is_counted=plan.is_counted)
-        elif plan.processes or plan.threads:
-            build = process_executor if plan.processes else thread_executor
+        elif plan.starts_workers:
+            build = process_executor if plan.workers.processes else thread_executor
             self._executor, self._pin = build(loader, plan, collate, self._pin), None
         else:
             self._executor = inline_executor(loader, plan, collate)
             measurement.is_fetch_untimed = plan.gathers_at_once
-        measurement.may_gather = batches is None and plan.layout is not None and not plan.is_pipe
-        measurement.setup = plan.fetch_setup(is_persistent=loader.persistent_workers)
+        measurement.may_gather = (
+            batches is None and plan.fetch.layout is not None and not plan.is_pipe
+        )
+        measurement.setup = FetchSetup(
+            plan.workers.processes,
+            plan.workers.threads,
+            loader.persistent_workers,
+            plan.may_use_threads,
+            plan.is_iterable,
+            plan.is_resumable,
+        )
         self.opens_profiler_range = type(self._executor) in (InlineExecutor, InlineStreamExecutor)
         if plan.is_counted:
-            may_run_draws = plan.compiled is None or plan.compiled.may_draw or plan.processes > 0
+            may_run_draws = (
+                plan.compiled is None or plan.compiled.may_draw or plan.workers.processes > 0
+            )
             is_seeded = plan.is_resumable and may_draw(loader.dataset, plan.collate_fn)
             self._fetching = Fetching(
                 plan.as_arrays,
                 is_seeded and may_run_draws,
-                plan.processes,
+                plan.workers.processes,
                 batches is not None,
                 plan.dealing,
-                plan.state_every,
+                plan.options.state_every,
             )
 
     def results(self, slot: WorkerSlot) -> Iterator[Any]:
         plan, measurement = self.plan, self.measurement
-        are_alike = measurement.is_fetch_untimed and plan.device is None and plan.transform is None
+        are_alike = (
+            measurement.is_fetch_untimed
+            and plan.device is None
+            and plan.options.batch_transform is None
+        )
         return measurement.stopwatch.time(self._untimed_results(slot), are_alike)
 
     def _untimed_results(self, slot: WorkerSlot) -> Iterator[Any]:
@@ -99,7 +118,11 @@ class Pipeline:
         plan, timing = self.plan, self.measurement.timing
         device = None if plan.device is None else ready_device(plan.device)
         errors = None
-        if plan.workers and not (plan.is_iterable or plan.is_pipe) and self.given_batches is None:
+        if (
+            plan.workers.asked
+            and not (plan.is_iterable or plan.is_pipe)
+            and self.given_batches is None
+        ):
             errors = SamplerErrors(work.tasks)
             work = replace(work, tasks=errors.tasks)
         if plan.is_for_cuda:
@@ -110,7 +133,7 @@ class Pipeline:
             results = self._executor.run(work, slot)
         if errors is not None:
             results = map(errors.restore, results)
-        if plan.processes or plan.threads:
+        if plan.starts_workers:
             results = map(partial(_add_timing, timing), results)
         if plan.is_iterable and not plan.is_pipe and self.given_batches is None:
             results = map(StreamWatch(type(plan.dataset).__name__, self._claimed_len), results)
@@ -129,8 +152,8 @@ class Pipeline:
                 looks_ahead=looks_ahead,
                 are_fresh=plan.makes_fresh_batches(),
             )
-        if plan.transform is not None:
-            results = timed_stage(timing, "transform", plan.transform, results)
+        if plan.options.batch_transform is not None:
+            results = timed_stage(timing, "transform", plan.options.batch_transform, results)
         return results
 
 
@@ -144,7 +167,7 @@ def _add_timing(timing: Timing, result: Any) -> Any:
 def _batches_from_the_start(plan: PassPlan) -> Iterator[Any]:
     """Iterating a sampler of the user's once more could disturb it, so then there are none."""
     if not any(isinstance(each, ReplayedSource) for each in plan.source.within()):
-        collate = Collator(plan.collate_fn, None, plan.batch_options)
+        collate = Collator(plan.collate_fn, None, plan.options.applied_to_batches)
         yield from map(
             PerSampleFetcher(plan.dataset, collate, plan.is_batched).fetch, plan.source.stream()
         )

@@ -1,9 +1,10 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._images.datasets import read_fused
+from croupier._images.datasets import Fuser
 from croupier._images.fused import fuse
 from croupier._inputs.numbers import Indexable
 from croupier._inspect.samples import mapping_like, sequence_like
@@ -30,7 +31,12 @@ class TransformedDataset(torch_data.Dataset[Any]):
         return len(self.dataset)  # type: ignore[arg-type]
 
     def __getitem__(self, index: Any) -> Any:
-        return _transformed(read_fused(self.dataset, index), self.field, fuse(self.transform))
+        sample = self._fuser.reader_for(self.dataset)(self.dataset, index)
+        return _transformed(sample, self.field, self._fuser.fused(self.transform))
+
+    @cached_property
+    def _fuser(self) -> Fuser:
+        return Fuser()
 
 
 class TransformedPart:

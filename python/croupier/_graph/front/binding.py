@@ -39,7 +39,7 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
     builder.holders += answers
     builder.has_own_draws |= proof.has_own_draws
     builder.fewest_samples = max(builder.fewest_samples, proof.fewest_samples)
-    builder.lines |= dict.fromkeys(proof.lines)
+    builder.profiles[proof.profile] = None
     structure: Structure
     if proof.columns is not None:
         structure = _structure(builder, proof.columns, iter(columns))
@@ -99,7 +99,9 @@ def _program(proof: Proof, answers: list[Any]) -> Program:
         registers[register] = answers[answer]
     run(proof.setup, registers)
     key = proof.key, *(id(answers[each]) for each in proof.operands)
-    return Program(key, proof.steps, registers, list(proof.inputs.values()), proof.output)
+    return Program(
+        key, proof.steps, registers, list(proof.inputs.values()), proof.output, proof.profile
+    )
 
 
 def _watch(

@@ -5,30 +5,31 @@ import builtins
 import inspect
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.collate_syntax import (
     ANY_KEY,
-    FIELDS,
     Callee,
     Look,
     Path,
-    Rewriter,
     Use,
     dotted_name,
+    rewrite,
 )
-from croupier._graph.front.source_code import definition_of, is_installed, runs_later
 from croupier._graph.lower.structure import Leaf
 from croupier._graph.ops import fields
 from croupier._graph.ops.stackers import COLLATE, STACKERS, Collated, Stacker
 from croupier._graph.probes import is_constant
+from croupier._inspect.rewriting import bound, compiled, editable
+from croupier._inspect.source_code import Definition, definition_of, is_installed, runs_later
 from croupier.collate._columnar import Packed, Records
 
 _DEEPEST_CALL = 3
 # With these a function can reach its variables in other ways than by their names.
 _INTROSPECTION = (locals, vars, eval, exec)
+_OPERATIONS = {name: getattr(fields, name) for name in fields.__all__}
 
 
 class Reading(NamedTuple):
@@ -99,12 +100,10 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
     if (definition := definition_of(callee)) is None:
         _refuse("its source is missing or has changed")
     found = {name: _value_of(callee, name) for name in _callees_in(definition.node)}
-    if _has_private_names(definition.node) or "__class__" in code.co_freevars:
-        _refuse("it uses private names or super()")
     if any(each is other for each in found.values() for other in _INTROSPECTION):
         _refuse("it looks at its own variables")
     kinds = tuple((name, kind) for name, value in found.items() if (kind := _kind_of(name, value)))
-    new_code, own_uses = _rewritten(code, definition.node, position, kinds)
+    new_code, own_uses = _rewritten(code, definition, position, kinds)
     helpers, uses = {}, []
     for use in own_uses:
         if not isinstance(use.by, str):
@@ -115,7 +114,8 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
         except NotGatherableError:
             helpers[use.by], inner_uses = found[use.by], [Use((), None)]
         uses += [_within(use, each) for each in inner_uses]
-    return Reading(_bound(new_code, callee, helpers), uses)
+    hook = SimpleNamespace(**_OPERATIONS, list=list, helpers=helpers)
+    return Reading(bound(new_code, callee, hook), uses)
 
 
 def _is_of_library(function: FunctionType) -> bool:
@@ -135,13 +135,6 @@ def _within(call: Use, inner: Use) -> Use:
 def _callees_in(node: ast.AST) -> tuple[str, ...]:
     calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
     return tuple({"len", *filter(None, (dotted_name(each.func) for each in calls))})
-
-
-@lru_cache(maxsize=64)
-def _has_private_names(node: ast.AST) -> bool:
-    """Python renames those after the class that they stand in."""
-    names = (getattr(each, "id", None) or getattr(each, "attr", "") for each in ast.walk(node))
-    return any(name.startswith("__") and not name.endswith("__") for name in names)
 
 
 def _value_of(function: FunctionType, dotted: str) -> Any:
@@ -172,27 +165,14 @@ def _kind_of(name: str, value: Any) -> Stacker | Callee | None:
 
 @lru_cache(maxsize=64)
 def _rewritten(
-    code: CodeType, node: Any, position: int, callees: tuple[tuple[str, Stacker | Callee], ...]
+    code: CodeType,
+    definition: Definition,
+    position: int,
+    callees: tuple[tuple[str, Stacker | Callee], ...],
 ) -> tuple[CodeType, list[Use]]:
-    rewriter = Rewriter(dict(callees))
-    function = ast.copy_location(rewriter.rewritten(node, code.co_varnames[position]), node)
-    # Compiled inside a function with these parameters, it has them as its enclosed variables.
-    outer: Any = ast.parse(f"def outer({', '.join((FIELDS, *code.co_freevars))}): pass")
-    outer.body[0].body = [function]
-    inner = compile(ast.fix_missing_locations(outer), code.co_filename, "exec")
-    for name in ("outer", function.name):
-        inner = next(each for each in inner.co_consts if getattr(each, "co_name", "") == name)
-    return inner.replace(co_name=code.co_name, co_qualname=code.co_qualname), rewriter.uses
-
-
-def _bound(code: CodeType, model: FunctionType, helpers: dict[str, Any]) -> FunctionType:
-    cells = dict(zip(model.__code__.co_freevars, model.__closure__ or (), strict=True))
-    operations = {name: getattr(fields, name) for name in fields.__all__}
-    cells[FIELDS] = CellType(SimpleNamespace(**operations, list=list, helpers=helpers))
-    closure = tuple(cells[name] for name in code.co_freevars)
-    function = FunctionType(code, model.__globals__, None, model.__defaults__, closure)
-    function.__kwdefaults__ = model.__kwdefaults__
-    return function
+    tree = editable(definition)
+    uses = rewrite(tree, code.co_varnames[position], dict(callees))
+    return compiled(tree, definition, code), uses
 
 
 def _reaches(use: Use, leaf: Leaf) -> bool:

@@ -2,20 +2,18 @@
 
 Only the ways in which it picks, measures, sorts and joins fields change. The rest of its code stays
 as it is, and runs once. Each way in which it uses a field is noted, so that a field which other
-code could see is given as real samples.
+code could see is given as real samples. The new code reaches `ops/fields.py` through its hook.
 """
 
 import ast
-import copy
 from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from croupier._graph.front.fragments import names_read_outside
 from croupier._graph.ops.stackers import COLLATE, Stacker
+from croupier._inspect.rewriting import HOOK
 
-# The variable through which the rewritten code reaches `ops/fields.py`.
-FIELDS = "_croupier_fields"
 # In a path, a key that is known only when the code runs.
 ANY_KEY: Any = ...
 
@@ -71,36 +69,33 @@ def _names_in(nodes: Iterable[ast.AST], context: type) -> set[str]:
 
 
 def _call(name: str, *arguments: ast.expr, keywords: Iterable[ast.keyword] = ()) -> ast.Call:
-    callee = ast.Attribute(ast.Name(FIELDS, ast.Load()), name, ast.Load())
+    callee = ast.Attribute(ast.Name(HOOK, ast.Load()), name, ast.Load())
     return ast.Call(callee, list(arguments), list(keywords))
 
 
-class Rewriter(ast.NodeTransformer):
-    def __init__(self, callees: Mapping[str, Stacker | Callee]) -> None:
-        self._callees = callees
+def rewrite(
+    function: ast.FunctionDef, batch: str, callees: Mapping[str, Stacker | Callee]
+) -> list[Use]:
+    """Changes the tree, whose parameter `batch` has the samples."""
+    rewriter = _Rewriter(function, callees)
+    rewriter.bind(batch, ())
+    function.body = rewriter.block(function.body)
+    return rewriter.uses
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, function: ast.FunctionDef, callees: Mapping[str, Stacker | Callee]) -> None:
+        self._function, self._callees = function, callees
         self.uses: list[Use] = []
         # The variables that hold a field.
         self._paths: dict[str, Path] = {}
-        # Those that any code reads, and those that code reads which may run later.
-        self._loaded: set[str] = set()
-        self._captured: set[str] = set()
-        self._loops = 0
-        self._function: ast.AST = ast.Pass()
-
-    def rewritten(self, function: ast.FunctionDef | ast.Lambda, batch: str) -> ast.FunctionDef:
-        # The copy is rewritten in place.
-        self._function = function = copy.deepcopy(function)
         self._loaded = names_read_outside(function, [], may_repeat=True)
-        body: Any = (
-            function.body if isinstance(function.body, list) else [ast.Return(function.body)]
-        )
-        for inner in (each for statement in body for each in ast.walk(statement)):
-            if isinstance(inner, _RUNS_LATER):
-                self._captured |= _read_later_in(inner)
-        self._bind(batch, ())
-        return ast.FunctionDef("collate", function.args, self._block(body), [])
+        parts = (each for statement in function.body for each in ast.walk(statement))
+        later = (each for each in parts if isinstance(each, _RUNS_LATER))
+        self._captured = set().union(*map(_read_later_in, later))
+        self._loops = 0
 
-    def _bind(self, name: str, path: Path) -> None:
+    def bind(self, name: str, path: Path) -> None:
         if name in self._captured:
             self.uses.append(Use(path, None))
         elif name in self._loaded:
@@ -111,7 +106,7 @@ class Rewriter(ast.NodeTransformer):
 
     # Statements
 
-    def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         return [ast.copy_location(self._statement(each), each) for each in statements]
 
     def _statement(self, node: ast.stmt) -> Any:
@@ -140,7 +135,7 @@ class Rewriter(ast.NodeTransformer):
         # In a loop, a name may also be read before the statement that assigns it.
         for at, each in enumerate(statements if self._loops else ()):
             read_outside |= _names_in([each], ast.Store) & _names_in(statements[: at + 1], ast.Load)
-        statements = self._block(statements)
+        statements = self.block(statements)
         self._give_up((self._paths.keys() - outer.keys()) & read_outside)
         self._paths = {name: path for name, path in outer.items() if name in self._paths}
         return statements
@@ -165,7 +160,7 @@ class Rewriter(ast.NodeTransformer):
         for name in _names_in(node.targets, ast.Store):
             self._paths.pop(name, None)
         for name, path in bound.items():
-            self._bind(name, path)
+            self.bind(name, path)
         return node
 
     # Expressions that give a field. They are new trees, so that a failed attempt changes nothing.
@@ -177,7 +172,7 @@ class Rewriter(ast.NodeTransformer):
             case ast.ListComp(part, [loop]) if (names := self._loop_names(loop)) is not None:
                 field = self._part(part, names)
                 return field and field._replace(
-                    node=_call("listed", _expression(f"{FIELDS}.list"), field.node)
+                    node=_call("listed", _expression(f"{HOOK}.list"), field.node)
                 )
             case ast.Call(callee, [inner], []) if self._is_builtin(callee, "list", "tuple"):
                 if isinstance(inner, ast.GeneratorExp):
@@ -289,7 +284,7 @@ class Rewriter(ast.NodeTransformer):
             if column is None:
                 return type(part)(**{name: replaced(each) for name, each in ast.iter_fields(part)})
             columns.append(column)
-            return ast.Name(f"{FIELDS}_{len(columns)}", ast.Load())
+            return ast.Name(f"{HOOK}_{len(columns)}", ast.Load())
 
         body = replaced(node.elt)
         # Code that has a whole sample could change a part of it, which is read later.
@@ -299,7 +294,7 @@ class Rewriter(ast.NodeTransformer):
         if not columns or is_nested or _names_in([body], ast.Load) & names.keys():
             return None
         self.uses += [Use(path, None) for path in paths]
-        targets = [ast.Name(f"{FIELDS}_{at + 1}", ast.Store()) for at in range(len(columns))]
+        targets = [ast.Name(f"{HOOK}_{at + 1}", ast.Store()) for at in range(len(columns))]
         rows = _call("transposed", ast.Tuple(columns, ast.Load()))
         self._loops += 1
         body = self.visit(body)
@@ -361,7 +356,7 @@ class Rewriter(ast.NodeTransformer):
         if by is Look.COUNT:
             return ast.Call(node.func, arguments, keywords)
         if callee is Callee.HELPER:
-            helper = ast.Subscript(_expression(f"{FIELDS}.helpers"), ast.Constant(name), ast.Load())
+            helper = ast.Subscript(_expression(f"{HOOK}.helpers"), ast.Constant(name), ast.Load())
             return ast.Call(helper, arguments, keywords)
         return _call("join", node.func, *arguments, keywords=keywords)
 

@@ -6,8 +6,8 @@ from types import CodeType
 from typing import Any
 
 from croupier._graph.front.objects import value_of
-from croupier._graph.front.source_code import Definition
 from croupier._graph.nodes import SourceLine
+from croupier._inspect.source_code import Definition
 
 
 @dataclass

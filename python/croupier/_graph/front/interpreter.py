@@ -20,7 +20,6 @@ from croupier._graph.front.fragments import Cutter, Scope, names_read_outside, o
 from croupier._graph.front.frames import Frame, containers_in, parts_of, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
 from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
-from croupier._graph.front.source_code import definition_of, is_installed, runs_later
 from croupier._graph.ops import arithmetic, branches, images, items
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate
@@ -37,6 +36,7 @@ from croupier._graph.symbols import (
 )
 from croupier._graph.trace import Trace
 from croupier._images.datasets import origin_of
+from croupier._inspect.source_code import definition_of, is_installed, runs_later
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12

@@ -13,7 +13,7 @@ from croupier._graph.front.outputs import Outputs, as_columns
 from croupier._graph.front.recogniser import recognise
 from croupier._graph.lower.builder import BatchLayout, Context
 from croupier._graph.lower.structure import Leaf
-from croupier._graph.lower.tape import Step, describe, lowered, with_draws_in_order
+from croupier._graph.lower.tape import Profile, Step, lowered, with_draws_in_order
 from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops.subscripts import is_data
 from croupier._graph.probes import Answer, Guard, Probe, replay, signature
@@ -56,7 +56,7 @@ class Proof:
     draws: bool = False
     has_own_draws: bool = False
     fewest_samples: int = 1
-    lines: tuple[str, ...] = ()
+    profile: Profile = field(default_factory=lambda: Profile(()))
     is_slow_to_read: bool = False
     need_for_workers: str | None = None
 
@@ -104,7 +104,7 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
         while type(dataset) is TransformedPart:
             dataset = dataset.part
         reason, remedy = _explained(error, type(dataset))
-        proof.failure = reason, None if trace.draw_count() else remedy
+        proof.failure = reason, None if trace.has_met_draw else remedy
     else:
         vars(proof).update({name: getattr(trace, name) for name in _FROM_TRACE})
     answers = trace.answers
@@ -123,8 +123,9 @@ def _lower(trace: Trace, proof: Proof) -> None:
     proof.draws = trace.draws or proof.has_own_draws
     if proof.has_own_draws:
         trace.need_for_workers = "each has its own random generators"
-    proof.key, proof.lines = (trace.program_key(), proof.output), describe(trace.nodes)
+    proof.key = trace.program_key(), proof.output
     nodes = with_draws_in_order(trace.nodes, trace.new_register)
+    proof.profile = Profile(nodes)
     proof.setup, proof.steps = lowered(trace.setup, None), lowered(nodes, proof.output)
 
 

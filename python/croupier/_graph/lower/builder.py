@@ -22,6 +22,7 @@ from croupier._graph.lower.structure import (
     drawing_programs,
     is_computed,
 )
+from croupier._graph.lower.tape import Profile
 from croupier._inputs.numbers import NUMPY_ARRAYS
 from croupier._torch.collate_rules import first_with_custom_rule
 from croupier._torch.tensors import from_dlpack_capsule
@@ -96,8 +97,7 @@ class CompiledDataset:
     fewest_samples: int
     # Whether more than an image kernel draws.
     has_own_draws: bool
-    # How each of the user's lines runs.
-    lines: list[str]
+    profiles: list[Profile]
     # The user's `collate_fn`, rewritten to take what `assembler` gives.
     collate: Callable[[Any], Any] | None = None
 
@@ -149,7 +149,7 @@ class PlanBuilder:
         self.tables: list[Any] = []
         self.need_for_workers: str | None = None
         self.fewest_samples, self.has_own_draws = 1, False
-        self.lines: dict[str, None] = {}
+        self.profiles: dict[Profile, None] = {}
         self._arrays: list[Any] = []
 
     def array(self, array: Any, path: str) -> Node:
@@ -245,7 +245,7 @@ class PlanBuilder:
             self.need_for_workers,
             self.fewest_samples,
             self.has_own_draws,
-            list(self.lines),
+            list(self.profiles),
         )
 
 

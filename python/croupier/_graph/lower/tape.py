@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter, itemgetter
+from itertools import compress, cycle
+from operator import itemgetter
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
 
 from croupier._graph.nodes import SOURCES, Mode, Node, Register
+
+_UNTIMED_BATCHES = 126
 
 
 class Step(NamedTuple):
@@ -79,14 +82,29 @@ def _take_in_turn(*draws: Iterator[Any]) -> list[list[Any]]:
     return list(map(list, zip(*zip(*draws, strict=True), strict=True)))
 
 
-def describe(nodes: Sequence[Node]) -> tuple[str, ...]:
-    """One line of text for each source line that has nodes, with the slowest way that one runs."""
-    by_line = attrgetter("line")
-    texts = []
-    for line, own in groupby(sorted((each for each in nodes if each.line), key=by_line), by_line):
-        mode = max((node.mode for node in own), key=list(Mode).index)
-        texts.append(f"line {line.number}, `{line.text}`: {mode.value}")
-    return tuple(texts)
+class Profile:
+    """How each source line runs, and its time in the batches that were timed."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._lines, self._seconds = [each.line for each in nodes], [0.0] * len(nodes)
+        # A line has the slowest mode of its nodes.
+        by_mode = sorted(nodes, key=lambda node: list(Mode).index(node.mode))
+        self._modes = {node.line: node.mode for node in by_mode if node.line}
+        # The first batch is left out, since it warms everything up.
+        self.is_due = cycle([False, True] + [False] * _UNTIMED_BATCHES).__next__
+
+    def run(self, steps: Sequence[Step], registers: list[Any]) -> None:
+        for at, step in enumerate(steps):
+            start = perf_counter()
+            run([step], registers)
+            self._seconds[at] += perf_counter() - start
+
+    def describe(self, *, with_shares: bool) -> Iterator[str]:
+        total = sum(self._seconds) if with_shares else 0
+        for line, mode in sorted(self._modes.items()):
+            own = sum(compress(self._seconds, (each == line for each in self._lines)))
+            share = f", {own / total:.0%} of the lines' time" if total else ""
+            yield f"line {line.number}, `{line.text}`: {mode.value}{share}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +117,12 @@ class Program:
     registers: list[Any] = field(compare=False)
     inputs: Sequence[Register] = field(compare=False)
     output: Register = field(compare=False)
+    profile: Profile = field(compare=False)
 
     def __call__(self, arrays: Sequence[Any], columns: Sequence[torch.Tensor]) -> Any:
         registers = self.registers.copy()
         registers[SOURCES] = arrays
         for register, column in zip(self.inputs, columns, strict=False):
             registers[register] = column
-        run(self.steps, registers)
+        (self.profile.run if self.profile.is_due() else run)(self.steps, registers)
         return registers[self.output]

@@ -15,9 +15,9 @@ _BATCHES_BEFORE_MANY_PARTS = 4
 
 
 class FetchPlan(NamedTuple):
-    # None if batches are made sample by sample, for which `refusal` has the reason.
+    # None if the loader's options rule a gather out. A worker plans again with it.
     layout: BatchLayout | None
-    # None with a layout, if the dataset has so many parts that it is compiled only later.
+    # Neither is set if the dataset has so many parts that it is compiled only later.
     compiled: CompiledDataset | None = None
     refusal: NotGatherableError | None = None
 
@@ -35,7 +35,11 @@ class FetchPlan(NamedTuple):
             return FetchPlan(layout)
         except NotGatherableError as error:
             # A new one, since the traceback would keep the dataset.
-            return FetchPlan(None, None, NotGatherableError(error.reason, error.remedy))
+            return FetchPlan(layout, None, NotGatherableError(error.reason, error.remedy))
+
+    @staticmethod
+    def refused(reason: str) -> "FetchPlan":
+        return FetchPlan(None, None, NotGatherableError(reason))
 
     def fetcher(
         self,
@@ -44,7 +48,7 @@ class FetchPlan(NamedTuple):
         gives_arrays: bool = False,
         cls: type[WholeBatchFetcher] = WholeBatchFetcher,
     ) -> Callable[[Any], Any]:
-        if self.layout is None:
+        if self.layout is None or self.refusal is not None:
             return per_sample.fetch
         wait = 0 if self.compiled else _BATCHES_BEFORE_MANY_PARTS
         return cls(

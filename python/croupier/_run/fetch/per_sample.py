@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
-from operator import length_hint
+from operator import getitem, length_hint
 from time import perf_counter
 from typing import Any
 
 import torch.utils.data as torch_data
 
 from croupier._core import index_array, locate_one, pick
-from croupier._images.datasets import fuses_by_itself, read_fused
+from croupier._images.datasets import Fuser
 from croupier._index.generator_watch import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
@@ -33,6 +34,7 @@ class PerSampleFetcher:
     # When the last watched batch began. The first batch of a pass is left to start quickly.
     _watched_at: float = field(default_factory=perf_counter)
     _watch: GeneratorWatch | None = None
+    _fuser: Fuser = field(default_factory=Fuser)
 
     def fetch(self, keys: Any) -> Any:
         """Now and then it watches for draws, since `explain()` must not advise freezing any."""
@@ -50,11 +52,14 @@ class PerSampleFetcher:
     def _fetch(self, keys: Any) -> Any:
         timing = self.collate.timing
         if not self.is_batched:
-            (samples,), known_keys = _read_each(self.dataset, [keys], [keys], timing), None
+            (samples,), known_keys = (
+                _read_each(self.dataset, [keys], [keys], timing, self._fuser),
+                None,
+            )
         else:
             known_keys = keys if type(keys) is list else None
             try:
-                samples = _read(self.dataset, keys, known_keys, timing)
+                samples = _read(self.dataset, keys, known_keys, timing, self._fuser)
             except TypeError as error:
                 if isinstance(keys, Integral):
                     error.add_note("batch_sampler= gave a single index; pass it as sampler=")
@@ -71,7 +76,9 @@ class PerSampleFetcher:
         return batch
 
 
-def _read(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing) -> Any:
+def _read(
+    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
+) -> Any:
     """The samples at `keys`, which the loader asked for as `outer_keys`."""
     # Going through torch's containers here shows which index failed, and needs no recursion.
     while (getitems := _getitems_of(dataset)) is not None:
@@ -80,7 +87,7 @@ def _read(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing)
         if is_bound and methods in _SUBSET_METHODS:
             dataset, keys = dataset.dataset, _keys_in_parent(dataset, keys)
         elif is_bound and methods == _STACK_METHODS:
-            return _read_stack(dataset, keys, outer_keys, timing)
+            return _read_stack(dataset, keys, outer_keys, timing, fuser)
         else:
             timing.samples += length_hint(keys)
             try:
@@ -88,7 +95,7 @@ def _read(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing)
             except Exception as error:
                 blame(error, f"{type(dataset).__name__}.__getitems__, for the indices {keys!r}")
                 raise
-    return _read_each(dataset, keys, outer_keys, timing)
+    return _read_each(dataset, keys, outer_keys, timing, fuser)
 
 
 def _getitems_of(dataset: Any) -> Any:
@@ -103,13 +110,16 @@ def _getitems_of(dataset: Any) -> Any:
     return getitems if known_getitem in (None, getattr(cls, "__getitem__", None)) else None
 
 
-def _read_each(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing) -> list[Any]:
+def _read_each(
+    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
+) -> list[Any]:
     samples: list[Any] = []
-    is_nested = getattr(type(dataset), "__getitem__", None) in _LOOKUPS or fuses_by_itself(dataset)
+    is_nested = getattr(type(dataset), "__getitem__", None) in _LOOKUPS
+    read = partial(_read_nested, fuser) if is_nested else fuser.reader_for(dataset)
     longest, slowest, before = -1.0, None, perf_counter()
     for key in keys:
         try:
-            samples.append(_read_nested(dataset, key) if is_nested else dataset[key])
+            samples.append(dataset[key] if read is getitem else read(dataset, key))
         except Exception as error:
             place = f"{type(dataset).__name__}.__getitem__, at index {key!r}"
             if outer_keys is not None and (outer := outer_keys[len(samples)]) is not key:
@@ -126,13 +136,13 @@ def _read_each(dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Ti
     return samples
 
 
-def _read_nested(dataset: Any, key: Any) -> Any:
+def _read_nested(fuser: Fuser, dataset: Any, key: Any) -> Any:
     """`dataset[key]` by a loop, since repeated `+` nests deeper than Python can recurse."""
     while look_up := _LOOKUPS.get(getattr(type(dataset), "__getitem__", None)):
         if (inner := look_up(dataset, key)) is None:
             break
         dataset, key = inner
-    return read_fused(dataset, key)
+    return fuser.reader_for(dataset)(dataset, key)
 
 
 def _in_concat(concat: Any, key: Any) -> tuple[Any, Any] | None:
@@ -157,12 +167,12 @@ def _keys_in_parent(subset: Any, keys: list[Any]) -> list[Any]:
 
 
 def _read_stack(
-    stack: Any, keys: list[Any], outer_keys: list[Any] | None, timing: Timing
+    stack: Any, keys: list[Any], outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
 ) -> list[Any]:
     is_dict = isinstance(stack.datasets, dict)
     columns = []
     for part in stack.datasets.values() if is_dict else stack.datasets:
-        columns.append(_read(part, keys, outer_keys, timing))
+        columns.append(_read(part, keys, outer_keys, timing, fuser))
         if len(columns[-1]) != len(keys):
             raise ValueError(
                 f"{type(part).__name__}.__getitems__ gave {len(columns[-1])} samples "
@@ -183,7 +193,7 @@ def _methods_of(cls: type) -> tuple[object, object]:
 
 _SUBSET_METHODS = [_methods_of(torch_data.Subset), _methods_of(Subset)]
 _STACK_METHODS = _methods_of(torch_data.StackDataset)
-_GETITEM_BESIDE = {getitems: getitem for getitem, getitems in [*_SUBSET_METHODS, _STACK_METHODS]}
+_GETITEM_BESIDE = {many: one for one, many in [*_SUBSET_METHODS, _STACK_METHODS]}
 _LOOKUPS: dict[object, Callable[[Any, Any], tuple[Any, Any] | None]] = {
     _known(cls, "__getitem__"): look_up
     for cls, look_up in (

@@ -28,6 +28,7 @@ _DATA_ERRORS = (
 )
 # After this many wasted attempts in a row, the fetcher waits ever longer before the next.
 _PATIENCE = 4
+_COST_OF_COMPILING = 2
 
 
 class WholeBatchFetcher:
@@ -122,12 +123,12 @@ class WholeBatchFetcher:
         if compiled is None and indices is not None and may_compile and not self._wait:
             self._compile(int if is_index_array else index_type_of(keys))
             batch = self.fetch(keys, may_compile=False)
-            self._note_failure()
+            self._note_failure(_COST_OF_COMPILING)
             return batch
         return self._fall_back(keys.tolist() if is_index_array else keys)
 
-    def _note_failure(self) -> None:
-        self._failures += 1
+    def _note_failure(self, cost: int = 1) -> None:
+        self._failures += cost
         if self._failures >= _PATIENCE:
             self._wait += 4 ** (1 + self._failures - _PATIENCE)
 

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
 use croupier_core::Buffer;
+use croupier_core::cpu::prefetch;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
@@ -217,6 +218,18 @@ impl Description {
         };
         // SAFETY: `measure` only compares numbers.
         unsafe { self.api.inspect(tensor, measure) }?
+    }
+
+    /// Starts loading what torch reads to describe `tensor`, if it is a plain one.
+    #[inline]
+    pub fn prefetch(&self, tensor: &Bound<PyAny>) {
+        if tensor.get_type_ptr().cast() == self.api.tensor_type.as_ptr() {
+            // SAFETY: the object is larger than its header, since it holds torch's own tensor. That
+            // this word points there is only a guess, for a hint which takes any address.
+            let inner = unsafe { tensor.as_ptr().add(1).cast::<*const u8>().read() };
+            // Its storage is mostly allocated just before it.
+            (-2..3).for_each(|line| prefetch(inner.wrapping_offset(64 * line)));
+        }
     }
 
     /// The size of the first axis, if there is one.

@@ -18,6 +18,8 @@ use crate::cached::{Cached, intern};
 use crate::error::{run, to_python};
 use crate::torch;
 
+const TENSORS_AHEAD: usize = 8;
+
 /// An argument that is a contiguous CPU tensor, made for this call and seen by no other code yet.
 pub struct FreshTensor<'py> {
     tensor: Bound<'py, PyAny>,
@@ -117,7 +119,11 @@ impl<'py> FreshTensor<'py> {
         let dtype = first.getattr(intern!(py, "dtype"))?;
         let item_bytes: usize = dtype.getattr(intern!(py, "itemsize"))?.extract()?;
         let is_floating = dtype.getattr(intern!(py, "is_floating_point"))?.is_truthy()?;
-        for sample in samples {
+        samples.iter().take(TENSORS_AHEAD).for_each(|sample| model.prefetch(sample));
+        for (at, sample) in samples.iter().enumerate() {
+            if let Some(later) = samples.get(at + TENSORS_AHEAD) {
+                model.prefetch(later);
+            }
             let Some((address, bytes)) = model.bytes_of_like(sample, is_ragged) else {
                 return Ok(false);
             };

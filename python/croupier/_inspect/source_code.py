@@ -8,16 +8,17 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CodeType, FunctionType
-from typing import NamedTuple
 
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-class Definition(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Definition:
     node: ast.FunctionDef | ast.Lambda
     # That of the innermost class around it, with which Python mangles private names.
     class_name: str | None
@@ -65,7 +66,7 @@ def _definition(code: CodeType, lines: tuple[str, ...]) -> Definition | None:
             # Python compiles a call on an imported name in its own way. A file has its imports
             # around it, and a notebook compiles each statement alone.
             for body in (module.body, [statement]):
-                if code in _codes_in(_compiled(tuple(body), code.co_flags & _FUTURE_FLAGS)):
+                if code in _codes_in(_compiled(tuple(body), code.co_flags & FUTURE_FLAGS)):
                     return Definition(node, class_name, lines)
         except (SyntaxError, ValueError):
             pass

@@ -1,0 +1,43 @@
+"""Making a function from a changed syntax tree, to stand in for the one that the tree is of.
+
+It shares that one's globals, enclosed variables and defaults, and its tracebacks show that one's
+lines. The changed code can read one more variable, `HOOK`.
+"""
+
+import ast
+import copy
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from croupier._inspect.source_code import FUTURE_FLAGS, Definition
+
+HOOK = "_croupier_hook"
+
+
+def editable(definition: Definition) -> ast.FunctionDef:
+    """A copy of the tree, without decorators, and with a lambda as a `def`."""
+    node = copy.deepcopy(definition.node)
+    body: Any = node.body if isinstance(node.body, list) else [ast.Return(node.body)]
+    return ast.copy_location(ast.FunctionDef("rewritten", node.args, body, []), node)
+
+
+def compiled(tree: ast.FunctionDef, definition: Definition, model: CodeType) -> CodeType:
+    # The function around it makes these variables enclosed ones. The class renames private names
+    # as the real one does, since leading underscores do not count.
+    enclosed, owner = ", ".join((HOOK, *model.co_freevars)), "_" * 3 + (definition.class_name or "")
+    module: Any = ast.parse(f"def outer({enclosed}):\n class {owner}: pass")
+    module.body[0].body[0].body = [tree]
+    flags = model.co_flags & FUTURE_FLAGS
+    code = compile(ast.fix_missing_locations(module), model.co_filename, "exec", flags, True)
+    for name in ("outer", owner, tree.name):
+        code = next(each for each in code.co_consts if getattr(each, "co_name", "") == name)
+    return code.replace(co_name=model.co_name, co_qualname=model.co_qualname)  # type: ignore[no-any-return]
+
+
+def bound(code: CodeType, model: FunctionType, hook: object) -> FunctionType:
+    cells = dict(zip(model.__code__.co_freevars, model.__closure__ or (), strict=True))
+    cells[HOOK] = CellType(hook)
+    closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
+    function = FunctionType(code, model.__globals__, None, model.__defaults__, closure)
+    function.__kwdefaults__ = model.__kwdefaults__
+    return function

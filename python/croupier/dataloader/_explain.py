@@ -1,0 +1,120 @@
+"""Putting a plan, and what its last pass has cost, into words."""
+
+from itertools import chain
+
+from croupier._graph.errors import Remedy
+from croupier._graph.lower.builder import BatchLayout
+from croupier._index.held_generators import held_generators
+from croupier._index.source import Item
+from croupier._inspect.datasets import datasets_within
+from croupier._run.fetch.choice import FetchPlan
+from croupier._run.streams.hugging_face import why_state_is_partial
+from croupier._torch.private import MISSING, lack_of
+from croupier.dataloader._diagnosis import advice, measured
+from croupier.dataloader._plan import PassPlan
+from croupier.dataloader._stats import Measurement
+
+_NO_REMEDY = "none is known that keeps the batches as they are"
+
+
+def explained(plan: PassPlan, last: Measurement | None) -> str:
+    fetch = _final_fetch(plan)
+    text = _describe(plan, fetch, last)
+    # One batch is a peek, and shows only how long a pass takes to start.
+    if last is None or (stats := last.stats()).batches <= 1:
+        return text
+    # Workers draw a live sampler's batches ahead of the updates that they should follow.
+    is_live = any(each.is_live for each in plan.source.within())
+    may_draw = is_live or _draws(plan, last) is not False
+    setup = last.setup._replace(remedy=_remedy(plan, fetch, last), may_draw=may_draw)
+    change = advice(stats, setup, last.timing.samples)
+    return f"{text}\nmeasured: {measured(stats)}\nadvice: {change}"
+
+
+def _final_fetch(plan: PassPlan) -> FetchPlan:
+    """How a full batch is made, once all parts have been planned."""
+    fetch, batching = plan.fetch, plan.source.unbatched()[1]
+    if fetch.compiled is None and fetch.refusal is None:
+        fetch = FetchPlan.of(plan.dataset, plan.collate_fn, fetch.layout, is_urgent=False)
+    if fetch.compiled and batching and batching.size < fetch.compiled.fewest_samples:
+        return FetchPlan.refused("batches this small are sooner made sample by sample")
+    return fetch
+
+
+def _draws(plan: PassPlan, last: Measurement | None) -> bool | None:
+    """Whether fetching may take random numbers. None if nothing has shown that yet."""
+    if plan.compiled is not None:
+        return plan.compiled.may_draw
+    if held_generators([*datasets_within(plan.dataset), plan.collate_fn]):
+        return True
+    return None if last is None else last.timing.has_drawn
+
+
+def _remedy(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str | None:
+    remedy = None if fetch.refusal is None else fetch.refusal.remedy
+    if remedy is Remedy.MATERIALIZE:
+        changes = any(hasattr(type(each), "set_epoch") for each in datasets_within(plan.dataset))
+        if changes or _draws(plan, last):
+            return None
+    return None if remedy is None else remedy.value
+
+
+def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str:
+    """`last` is the pass before, which shows what no plan can."""
+    lines = [f"indices: {_describe_indices(plan)}"]
+    compiled, reason = fetch.compiled, "" if fetch.refusal is None else fetch.refusal.reason
+    if compiled is not None and last is not None and last.has_only_fallen_back:
+        compiled, reason = (
+            None,
+            "no batch of the last pass was of the types or sizes planned for",
+        )
+    if compiled is None:
+        lines += [
+            "fetch: per-sample",
+            f"because: {reason}",
+            f"change: {_remedy(plan, fetch, last) or _NO_REMEDY}",
+        ]
+    else:
+        lines += [f"fetch: whole-batch, one gather of {compiled.structure}"]
+        if "[n" in lines[-1] and compiled.context.layout is not BatchLayout.COLUMNAR:
+            lines += ["note: the default collate refuses rows of unequal length n"]
+        texts = (each.describe(with_shares=last is not None) for each in compiled.profiles)
+        lines += [f"  {text}" for text in dict.fromkeys(chain.from_iterable(texts))]
+        if compiled.collate is not None:
+            lines += ["  collate_fn: joins whole fields, and the rest of its code runs as it is"]
+        if plan.compiled is None:
+            lines += ["note: the first batches are per-sample, so as not to wait for the plan"]
+        if plan.source.item is Item.UNKNOWN:
+            is_cut_here = plan.source.unbatched()[1] is not None
+            items = "integers" if is_cut_here else "a list or an array of indices"
+            lines += [f"note: that holds where the sampler gives {items}"]
+    if plan.is_resumable and plan.is_iterable and (why := why_state_is_partial(plan.dataset)):
+        lines += [f"note: a resume replays this stream, since {why}"]
+    unnamed = (need for need, name in MISSING.items() if name not in reason)
+    lines += [f"note: {lack_of(need)}, so {need.value}" for need in unnamed]
+    if plan.workers.asked:
+        lines += [f"workers: {_describe_workers(plan)}"]
+    if (device := plan.device) is not None:
+        ahead = "one batch ahead, " if plan.may_look_ahead() else ""
+        how = f"{ahead}from pinned memory" if plan.is_for_cuda else "a plain transfer"
+        if plan.has_small_cuda_batches():
+            how = "from pinned memory, without waiting"
+        lines += [f"device: {device}, {how}"]
+    return "\n".join(lines)
+
+
+def _describe_indices(plan: PassPlan) -> str:
+    if plan.is_iterable:
+        return "none, since the dataset is iterable"
+    items, batching = plan.source.unbatched()
+    origin = "a Rust stream" if items.is_native else "its own Python code"
+    sizes = "" if batching is None else f", in batches of {batching.size}"
+    reason = items.unknown_setting and f", since {items.unknown_setting}"
+    return f"{type(items.sampler).__name__}, from {origin}{sizes}{reason}"
+
+
+def _describe_workers(plan: PassPlan) -> str:
+    if not (plan.workers.processes or plan.workers.threads):
+        return "none are started, since the main process gathers sooner than they could send"
+    need, kind = plan.workers.need, "threads" if plan.workers.threads else "processes"
+    return f"{plan.workers.asked} worker {kind}{'' if need is None else f', because {need}'}"
