@@ -10,6 +10,7 @@ import torch.utils.data as torch_data
 from harness import Peer, compare, exhaust, is_installed
 from loader_cases import BATCH, loaders
 from results import Result
+from torch.nn.utils.rnn import pad_sequence
 
 ROWS = 200_000
 _random = np.random.default_rng(0)
@@ -90,9 +91,34 @@ class Records(_Rows):
         return torch.tensor(tokens), torch.tensor(label)
 
 
-def _against_torch(target: float, datasets: dict[str, Any]) -> list[Result]:
+class Logged(_Rows):
+    def __getitem__(self, i: int) -> Any:
+        return torch.from_numpy(np.log1p(self.x[i])), self.y[i]
+
+
+class Noisy(_Rows):
+    def __getitem__(self, i: int) -> Any:
+        return self.x[i] + 0.1 * torch.rand(32), self.y[i]
+
+
+class Ranked(_Rows):
+    def __getitem__(self, i: int) -> Any:
+        return torch.tensor(np.argsort(self.x[i])).float(), self.y[i]
+
+
+def _zip_and_stack(samples: list[Any]) -> Any:
+    rows, labels = zip(*samples, strict=True)
+    return torch.stack(rows), torch.stack(labels)
+
+
+def _pad_by_hand(samples: list[Any]) -> Any:
+    tokens = pad_sequence([each[0] for each in samples], batch_first=True)
+    return tokens, torch.stack([each[1] for each in samples])
+
+
+def _against_torch(target: float, datasets: dict[str, Any], **options: Any) -> list[Result]:
     def make(dataset: Any, data: Any) -> Any:
-        return data.DataLoader(dataset, BATCH, shuffle=True)
+        return data.DataLoader(dataset, BATCH, shuffle=True, **options)
 
     return [
         row for work, each in datasets.items() for row in loaders(work, target, partial(make, each))
@@ -116,6 +142,21 @@ def _array_classes() -> dict[str, Any]:
 
 def array_classes() -> list[Result]:
     return _against_torch(60, _array_classes())
+
+
+def one_more_line() -> list[Result]:
+    x, y = torch.rand(ROWS, 32), torch.arange(ROWS)
+    tokens = [list(range(n)) for n in _random.integers(10, 100, ROWS // 4)]
+    ragged = Records([(each, 1) for each in tokens], rows=len(tokens))
+    return [
+        *_against_torch(10, {"With `np.log1p`": Logged(x.numpy(), y)}),
+        *_against_torch(40, {"With noise from `torch.rand`": Noisy(x, y)}),
+        *_against_torch(1, {"With `np.argsort`, run for each sample": Ranked(x.numpy(), y)}),
+        *_against_torch(
+            40, {"A `zip` and `stack` collate": Pairs(x, y)}, collate_fn=_zip_and_stack
+        ),
+        *_against_torch(4, {"Token lists and `pad_sequence`": ragged}, collate_fn=_pad_by_hand),
+    ]
 
 
 def frame_classes() -> list[Result]:
@@ -161,7 +202,7 @@ def arrow() -> list[Result]:
     rows = datasets.Dataset.from_dict(columns).shuffle(0).with_format("torch")
 
     def by_hand(samples: list[Any]) -> Any:
-        ids = torch.nn.utils.rnn.pad_sequence([each["ids"] for each in samples], batch_first=True)
+        ids = pad_sequence([each["ids"] for each in samples], batch_first=True)
         return {"ids": ids, "label": torch.stack([each["label"] for each in samples])}
 
     def make(data: Any) -> Any:
@@ -194,4 +235,4 @@ def planning() -> list[Result]:
     ]
 
 
-CASES = [array_classes, frame_classes, list_classes, arrow, small_tensors, planning]
+CASES = [array_classes, one_more_line, frame_classes, list_classes, arrow, small_tensors, planning]

@@ -147,12 +147,14 @@ class _Rewriter(ast.NodeTransformer):
                 field := self._field(value)
             ):
                 node.value, bound[name] = field
-            case ast.Assign([ast.Tuple(names)], ast.Call(callee, [ast.Starred(value)], [])) if (
+            case ast.Assign(
+                [ast.Tuple(names)], ast.Call(callee, [ast.Starred(value)], options)
+            ) if (
                 self._is_builtin(callee, "zip")
                 and all(isinstance(each, ast.Name) for each in names)
                 and (field := self._field(value))
             ):
-                node.value = _call("transposed", field.node)
+                node.value = _call("transposed", field.node, keywords=map(self.visit, options))
                 bound = {each.id: (*field.path, at) for at, each in enumerate(names)}  # type: ignore[attr-defined]
                 self.uses.append(Use((*field.path, ANY_KEY), Look.PARTS))
             case _:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from croupier._graph.examples import dtype_of, form_of, shape_of
+from croupier._graph.examples import ARRAY_TYPES, dtype_of, form_of, shape_of
 from croupier._graph.front.objects import value_of
 from croupier._graph.lower import structure
 from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.lower.structure import as_fields_of_sequence
 from croupier._graph.nodes import Register
 from croupier._graph.ops import ragged
-from croupier._graph.ops.each import is_contiguous, own_objects
+from croupier._graph.ops.each import is_call, is_contiguous, own_objects
 from croupier._graph.ops.items import is_small, picked_numbers, repeated
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.rows import input_for
@@ -88,6 +88,18 @@ class Outputs:
         return tuple(
             structure.Leaf(path, *_facts_of(each, memories)) for path, each in self._fields.items()
         )
+
+    def are_made_one_by_one(self) -> bool:
+        """Whether the graph would only call the user's lines on the items of lists, and stack."""
+        trace, fields = self._trace, self._fields.values()
+        if self._is_columnar or any(each.layout for each in trace.inputs):
+            return False
+        is_batched = any(type(each) in (Array, Rendered) for each in fields)
+        has_arrays = any(
+            type(each) is Item and type(each.example) in ARRAY_TYPES for each in fields
+        )
+        is_of_lists = all(each.source is not None for each in trace.inputs)
+        return is_of_lists and has_arrays and not is_batched and any(map(is_call, trace.nodes))
 
     def of(self, sample: Any, path: tuple[Hashable, ...] = ()) -> tuple[Register, str]:
         """The batch, and a description of it."""

@@ -95,6 +95,8 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
             proof.output, proof.description = (outputs := Outputs(trace)).of(sample)
             proof.leaves = outputs.leaves()
             trace.check_unread()
+            if outputs.are_made_one_by_one():
+                raise UnprovenError("each of its arrays would be made by itself anyway")
             _lower(trace, proof)
         if context.layout is BatchLayout.INDEXING and proof.columns is None:
             raise UnprovenError("it is given whole batches, and does more than index its arrays")

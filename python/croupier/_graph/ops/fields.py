@@ -22,10 +22,10 @@ def field(samples: Any, key: Any) -> Any:
     return part.copy() if type(part) is list else part
 
 
-def transposed(samples: Any) -> Iterable[Any]:
+def transposed(samples: Any, *, strict: bool = False) -> Iterable[Any]:
     """`zip(*samples)`."""
     if type(samples) is not Records:
-        return zip(*samples, strict=False)
+        return zip(*samples, strict=strict)
     if isinstance(samples.columns, Mapping):
         return [(key,) * len(samples) for key in samples.columns]
     return [tuple(each) if type(each) is list else each for each in samples.fields]
