@@ -50,7 +50,7 @@ check-installs: wheel
 # Needs no Rust and no build: only $(PYTHON) with the wheel, pytest and pillow.
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
-	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . -o pythonpath=tests tests/run/test_gpu.py
+	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . -o pythonpath=$(CURDIR)/tests tests/run/test_gpu.py
 	$(PYTHON) benches/compare.py gpu_table gpu_large_rows
 
 valgrind:

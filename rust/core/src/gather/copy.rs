@@ -13,6 +13,9 @@ use crate::{Error, Interrupt, Result, Threads};
 
 const CACHE_LINE: usize = 64;
 
+/// Copying so many bytes from memory takes a nanosecond or two.
+const BYTES_PER_ITEM: usize = 16;
+
 const MISFIT: Error = Error::Malformed("an output is not the size of its samples");
 
 /// Cache lines requested ahead of the copy: about as many misses as a core can have in flight.
@@ -88,7 +91,7 @@ pub fn pad_rows(arrays: &[Rows], side: Side, out: &mut [MaybeUninit<u8>]) -> Res
 
 /// What copying costs, in the items that [`Threads`] and [`Interrupt`] count.
 pub fn items_in_copy(rows: usize, bytes: usize) -> usize {
-    rows + bytes / CACHE_LINE
+    rows + bytes / BYTES_PER_ITEM
 }
 
 /// Copies the picked rows, each of `row_bytes`, one after another into `out`.
