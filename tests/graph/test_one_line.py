@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from handwritten import assert_path, batches_of, dataset_with
-from oracle import assert_matches_torch, per_sample_batches
+from oracle import assert_matches_torch, outcome, per_sample_batches
 
 PURE = [
     "row = self.x[i]\nreturn (row - row.mean()) / row.std()",
@@ -109,3 +109,42 @@ def test_a_few_rows_of_pandas_are_read_by_pandas():
     with per_sample_batches() as fetched:
         assert_matches_torch(lambda data: batches_of(data, dataset))
     assert list(map(len, fetched)) == [1]
+
+
+HELPER = "def mark(self, hot, at):\n    hot[at] = 1\n    return at"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = self.wide[i, :, :2]\nif self.labels[i] > 3:\n    x = x.T\nx = torch.tensor(x * 2)\n"
+        "return x + torch.rand_like(x), x.sum()",
+        "x = self.wide[i]\nif self.labels[i] > 3:\n    x = x[:, ::-1]\nreturn torch.from_numpy(x)",
+        "ids = [9, self.labels[i]]\nkept = ids if self.y[i] > 3 else [-1, -1]\nids[0] = 0\n"
+        "return torch.tensor(ids), torch.tensor(kept)",
+        "x = self.wide[i, 0].copy()\nx.partition(1)\nreturn x",
+        "hot = np.zeros(7)\nreturn {'hot': hot, 'at': self.mark(hot, self.labels[i])}",
+        "hot = [0] * 7\nreturn hot, self.mark(hot, self.labels[i])",
+        "x = self.wide[i].copy()\nheld = [x for t in self.tokens[i] if t == 5]\nx[0] = 99\n"
+        "return sum(held, self.wide[i])",
+    ],
+)
+def test_strides_and_aliases_that_only_some_samples_have(body):
+    assert_path(dataset_with(body, extra=HELPER), None)
+
+
+def test_an_edit_that_only_one_sample_makes_happens_once():
+    def program(data):
+        rows = [(1,)] * 4 + [[1]] + [(1,)] * 2
+        body = "t = self.rows[i]\nt += (3,)\nreturn len(t), 1 // (self.labels[i] - 5)"
+        return outcome(lambda: list(data.DataLoader(dataset_with(body, rows=rows), 7))), rows
+
+    assert_matches_torch(program)
+
+
+def test_a_loop_that_never_ends_for_a_sample_that_is_not_read():
+    body = (
+        "j = random.randrange(2)\nwhile j in self.seen[i]:\n    j = random.randrange(2)\nreturn j"
+    )
+    dataset = dataset_with(body, seen=[[0, 1]] + [[0]] * 6)
+    assert next(iter(croupier.DataLoader(croupier.Subset(dataset, [4, 5]), 2))).tolist() == [1, 1]

@@ -30,6 +30,13 @@ STACK = "xs, ys = zip(*batch)\nreturn torch.stack(xs), torch.stack(ys, 0)"
 
 WHOLE = [
     (PAIR, STACK),
+    (PAIR, "x, y = map(list, zip(*batch))\nreturn torch.stack(x), torch.stack(y)"),
+    (PAIR, "x, y = list(zip(*batch))\nreturn torch.stack(x), torch.stack(y)"),
+    (
+        PAIR,
+        "xs, ys = [], []\nfor x, y in batch:\n    xs.append(x)\n    ys.append(y)\n"
+        "return torch.stack(xs), torch.tensor(ys)",
+    ),
     (
         PAIR,
         "return torch.stack([s[0] for s in batch], dim=0), torch.tensor([s[-1] for s in batch])",
@@ -81,6 +88,12 @@ WHOLE = [
     ("return self.x[i] + torch.rand(3)", "return torch.stack(batch) + torch.rand(1)"),
 ]
 PER_SAMPLE = [
+    (PAIR, "global X\nX, y = zip(*batch)\nreturn torch.stack(y), str(type(globals()['X']))"),
+    (
+        PAIR,
+        "for k in range(2):\n    v = [s[k] for s in batch]\n    if k:\n        continue\n"
+        "    v = torch.stack(v)\nreturn str(type(v))",
+    ),
     (PAIR, "return len(tuple(zip(*batch)))"),
     (PAIR, "xs, ys = zip(*batch)\nreturn torch.stack(xs, 1), torch.stack(ys)"),
     (PAIR, "xs, ys = zip(*batch)\nreturn xs[0].stride(), torch.stack(ys)"),

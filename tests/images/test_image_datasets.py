@@ -347,3 +347,20 @@ def test_a_step_that_depends_on_the_strides_before_it(move, last):
     steps = [v2.ToImage(), move, v2.ToDtype(torch.float32, scale=True), last]
     dataset = builtin(datasets.CIFAR10, transforms.Compose(steps))
     assert_matches_torch(lambda data: outcome(lambda: list(data.DataLoader(dataset, 4))))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "self.later = getattr(self, 'later', None) or (lambda x: self.helper(x))\n"
+        "return self.later(i), self.t(self.image)",
+        "x = self.t(self.image)\nreturn x, sorted(locals())",
+    ],
+)
+def test_code_that_could_notice_that_it_is_fused(body):
+    def program(data):
+        image = Image.fromarray(noise(9, 9, 3))
+        loader = data.DataLoader(dataset_with(body, image=image, t=training(transforms, 3)), 3)
+        return list(loader), list(loader)
+
+    assert_matches_torch(program)

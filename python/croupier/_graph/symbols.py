@@ -40,6 +40,7 @@ class Shared:
     register: Register | None = None
     # Whether the code has just made it, and nothing else refers to its memory yet.
     is_fresh: bool = False
+    edits: int = 0
 
 
 class Affine(NamedTuple):

@@ -76,6 +76,8 @@ class Trace:
         # Reads that are put off until their values are used. Each can raise, so if nothing uses
         # it, its function adds the step that would.
         self.unread: dict[object, Callable[[], object]] = {}
+        # What can be checked only once all the code has been read.
+        self.final_checks: list[Callable[[], object]] = []
         self.sample_types: set[type] = set()
         # Set if the proof holds only for the indices from 0 up to this.
         self.index_limit: int | None = None
@@ -194,7 +196,7 @@ class Trace:
     def checkpoint(self) -> Callable[[], None]:
         """Returns the function that takes back every node that is added from now on."""
         growing: list[Any] = [self.nodes, self.setup, self.array_bytes, self.step_keys]
-        growing += [self.inputs, self.operands, self._symbols]
+        growing += [self.inputs, self.operands, self._symbols, self.final_checks]
         lengths, unread, draws = list(map(len, growing)), self.unread.copy(), self.draws
 
         def go_back() -> None:

@@ -18,7 +18,7 @@ from croupier._images.fused import Fused
 from croupier._images.kernel import GENERATOR
 from croupier._images.transforms import is_of_torchvision
 from croupier._inspect.objects import held_objects
-from croupier._inspect.rewriting import HOOK, bound, compiled, editable
+from croupier._inspect.rewriting import HOOK, RUNS_LATER, bound, compiled, editable, is_rewritable
 from croupier._inspect.source_code import Definition, definition_of, is_installed
 
 # Code that makes a new transform or function for each sample must not fill the memory.
@@ -80,7 +80,7 @@ class _Callees:
         if (cls := type(callee)) is MethodType:
             function = self.fused(callee.__func__)
             return callee if function is callee.__func__ else MethodType(function, callee.__self__)
-        if cls is BuiltinFunctionType or cls is type:
+        if cls is BuiltinFunctionType or isinstance(callee, type):
             return callee
         if (known := self._known.get(id(callee))) is None:
             if len(self._known) < _MOST_CALLEES:
@@ -103,9 +103,10 @@ class _Callees:
         return _ITS_CALL_METHOD if is_users and type(callee) is not Fused else callee
 
     def rewritten(self, function: FunctionType) -> FunctionType | None:
-        definition = definition_of(function)
-        code = None if definition is None else _with_hook(function.__code__, definition)
-        return None if code is None else bound(code, function, self._hook)
+        code, definition = function.__code__, definition_of(function)
+        if definition is None or not is_rewritable(code, definition):
+            return None
+        return bound(_with_hook(code, definition), function, self._hook)
 
 
 def _is_torchvisions(function: FunctionType) -> bool:
@@ -115,7 +116,10 @@ def _is_torchvisions(function: FunctionType) -> bool:
 @lru_cache(maxsize=256)
 def _with_hook(code: CodeType, definition: Definition) -> CodeType:
     tree = editable(definition)
-    for node in [each for statement in tree.body for each in ast.walk(statement)]:
+    nodes: list[ast.AST] = list(tree.body)
+    for node in nodes:
+        # The hook lasts only for the pass.
+        nodes += () if isinstance(node, RUNS_LATER) else ast.iter_child_nodes(node)
         if isinstance(node, ast.Call) and node.args:
             node.func = ast.Call(ast.Name(HOOK, ast.Load()), [node.func], [])
     return compiled(tree, definition, code)

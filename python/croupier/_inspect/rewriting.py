@@ -6,12 +6,24 @@ lines. The changed code can read one more variable, `HOOK`.
 
 import ast
 import copy
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from croupier._inspect.source_code import FUTURE_FLAGS, Definition
+from croupier._inspect.source_code import FUTURE_FLAGS, Definition, runs_later
 
 HOOK = "_croupier_hook"
+# The code in these may run after the function around them has returned.
+RUNS_LATER = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.GeneratorExp)
+# With these a function can reach its variables in other ways than by their names.
+_INTROSPECTION = frozenset({"locals", "vars", "dir", "eval", "exec"})
+
+
+@lru_cache(maxsize=256)
+def is_rewritable(code: CodeType, definition: Definition) -> bool:
+    """Not if it could see `HOOK`, or could run on after the call has returned."""
+    names = (each.id for each in ast.walk(definition.node) if isinstance(each, ast.Name))
+    return not runs_later(code) and _INTROSPECTION.isdisjoint(names)
 
 
 def editable(definition: Definition) -> ast.FunctionDef:

@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any, NamedTuple, NoReturn
 
 from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.collate_loops import with_comprehensions
 from croupier._graph.front.collate_syntax import (
     ANY_KEY,
     Callee,
@@ -22,13 +23,11 @@ from croupier._graph.lower.structure import Leaf
 from croupier._graph.ops import fields
 from croupier._graph.ops.stackers import COLLATE, STACKERS, Collated, Stacker
 from croupier._graph.probes import is_constant
-from croupier._inspect.rewriting import bound, compiled, editable
-from croupier._inspect.source_code import Definition, definition_of, is_installed, runs_later
+from croupier._inspect.rewriting import bound, compiled, editable, is_rewritable
+from croupier._inspect.source_code import Definition, definition_of, is_installed
 from croupier.collate._columnar import Packed, Records
 
 _DEEPEST_CALL = 3
-# With these a function can reach its variables in other ways than by their names.
-_INTROSPECTION = (locals, vars, eval, exec)
 _OPERATIONS = {name: getattr(fields, name) for name in fields.__all__}
 
 
@@ -59,7 +58,7 @@ class Reading(NamedTuple):
         for leaf in leaves:
             if not leaf.is_exact and any(leaf.path[: len(path)] == path for path in real):
                 place = "".join(f"[{key!r}]" for key in leaf.path)
-                _refuse(f"its own code uses each sample{place}, which may be the dataset's memory")
+                _refuse(f"it needs each sample{place} by itself, which may be a view of the data")
         shared = {
             leaf.path
             for leaf in leaves
@@ -74,7 +73,7 @@ def read_collate(collate_fn: Any) -> Reading:
     """Raises `NotGatherableError` unless it joins a field by a known call."""
     reading = _read(collate_fn, 0, 0)
     if not any(isinstance(each.by, Stacker) for each in reading.uses):
-        _refuse("it joins no field with a call that has a batched form")
+        _refuse("it joins no field in a way that is known")
     return reading
 
 
@@ -95,13 +94,13 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
     if type(callee) is not FunctionType or _is_of_library(callee):
         _refuse("it is a library's code")
     code = callee.__code__
-    if position >= code.co_argcount or runs_later(code) or depth > _DEEPEST_CALL:
+    if position >= code.co_argcount or depth > _DEEPEST_CALL:
         _refuse("it is no plain function of them")
     if (definition := definition_of(callee)) is None:
         _refuse("its source is missing or has changed")
+    if not is_rewritable(code, definition):
+        _refuse("it is a generator, or looks at its own variables")
     found = {name: _value_of(callee, name) for name in _callees_in(definition.node)}
-    if any(each is other for each in found.values() for other in _INTROSPECTION):
-        _refuse("it looks at its own variables")
     kinds = tuple((name, kind) for name, value in found.items() if (kind := _kind_of(name, value)))
     new_code, own_uses = _rewritten(code, definition, position, kinds)
     helpers, uses = {}, []
@@ -134,7 +133,7 @@ def _within(call: Use, inner: Use) -> Use:
 @lru_cache(maxsize=64)
 def _callees_in(node: ast.AST) -> tuple[str, ...]:
     calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
-    return tuple({"len", *filter(None, (dotted_name(each.func) for each in calls))})
+    return tuple({"len", "list", *filter(None, (dotted_name(each.func) for each in calls))})
 
 
 def _value_of(function: FunctionType, dotted: str) -> Any:
@@ -171,7 +170,8 @@ def _rewritten(
     callees: tuple[tuple[str, Stacker | Callee], ...],
 ) -> tuple[CodeType, list[Use]]:
     tree = editable(definition)
-    uses = rewrite(tree, code.co_varnames[position], dict(callees))
+    tree.body = with_comprehensions(tree, batch := code.co_varnames[position])
+    uses = rewrite(tree, batch, dict(callees))
     return compiled(tree, definition, code), uses
 
 

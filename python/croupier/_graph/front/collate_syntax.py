@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 from croupier._graph.front.fragments import names_read_outside
 from croupier._graph.ops.stackers import COLLATE, Stacker
-from croupier._inspect.rewriting import HOOK
+from croupier._inspect.rewriting import HOOK, RUNS_LATER
 
 # In a path, a key that is known only when the code runs.
 ANY_KEY: Any = ...
 
 Path = tuple[Hashable, ...]
-_RUNS_LATER = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp)
 _MAY_SKIP = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.NamedExpr, ast.Lambda)
 
@@ -91,8 +90,11 @@ class _Rewriter(ast.NodeTransformer):
         self._paths: dict[str, Path] = {}
         self._loaded = names_read_outside(function, [], may_repeat=True)
         parts = (each for statement in function.body for each in ast.walk(statement))
-        later = (each for each in parts if isinstance(each, _RUNS_LATER))
+        later = (each for each in parts if isinstance(each, RUNS_LATER))
+        # The variables that other code can read, so that they have to hold real samples.
         self._captured = set().union(*map(_read_later_in, later))
+        for each in ast.walk(function):
+            self._captured.update(each.names if isinstance(each, ast.Global | ast.Nonlocal) else ())
         self._loops = 0
 
     def bind(self, name: str, path: Path) -> None:
@@ -135,14 +137,20 @@ class _Rewriter(ast.NodeTransformer):
         # In a loop, a name may also be read before the statement that assigns it.
         for at, each in enumerate(statements if self._loops else ()):
             read_outside |= _names_in([each], ast.Store) & _names_in(statements[: at + 1], ast.Load)
-        statements = self.block(statements)
+        captured, parts = self._captured, (each for one in statements for each in ast.walk(one))
+        if any(isinstance(each, ast.Break | ast.Continue) for each in parts):
+            self._captured = captured | read_outside  # The block may end at any statement.
+        statements, self._captured = self.block(statements), captured
         self._give_up((self._paths.keys() - outer.keys()) & read_outside)
         self._paths = {name: path for name, path in outer.items() if name in self._paths}
         return statements
 
     def _assignment(self, node: ast.Assign) -> ast.stmt:
         bound: dict[str, Path] = {}
-        match node:
+        cls, inner = self._around_zip(node.value)
+        match ast.Assign(
+            node.targets, inner if isinstance(node.targets[0], ast.Tuple) else node.value
+        ):
             case ast.Assign([ast.Name(name)], value) if not isinstance(value, ast.Name) and (
                 field := self._field(value)
             ):
@@ -155,6 +163,7 @@ class _Rewriter(ast.NodeTransformer):
                 and (field := self._field(value))
             ):
                 node.value = _call("transposed", field.node, keywords=map(self.visit, options))
+                node.value = _call("each_listed", cls, node.value) if cls else node.value
                 bound = {each.id: (*field.path, at) for at, each in enumerate(names)}  # type: ignore[attr-defined]
                 self.uses.append(Use((*field.path, ANY_KEY), Look.PARTS))
             case _:
@@ -164,6 +173,15 @@ class _Rewriter(ast.NodeTransformer):
         for name, path in bound.items():
             self.bind(name, path)
         return node
+
+    def _around_zip(self, node: ast.expr) -> tuple[ast.expr | None, ast.expr]:
+        """For `map(cls, inner)`, both. Unpacking `list(inner)` is the same as unpacking that."""
+        match node:
+            case ast.Call(callee, [inner], []) if self._is_builtin(callee, "list", "tuple"):
+                return None, inner
+            case ast.Call(callee, [cls, inner], []) if self._is_builtin(callee, "map"):
+                return (cls, inner) if self._is_builtin(cls, "list") else (None, node)
+        return None, node
 
     # Expressions that give a field. They are new trees, so that a failed attempt changes nothing.
 
@@ -259,7 +277,7 @@ class _Rewriter(ast.NodeTransformer):
             return ast.copy_location(field.node, node)
         if isinstance(node, ast.ListComp | ast.GeneratorExp) and (loop := self._over_parts(node)):
             return ast.copy_location(loop, node)
-        if isinstance(node, _RUNS_LATER):
+        if isinstance(node, RUNS_LATER):
             paths = (self._paths.get(name) for name in _names_in([node], ast.Load))
             self.uses += [Use(path, None) for path in paths if path is not None]
             return node

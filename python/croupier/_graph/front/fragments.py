@@ -9,7 +9,8 @@ import copy
 import inspect
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import repeat
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,6 +21,7 @@ from croupier._graph.front.objects import value_of
 from croupier._graph.nodes import GuardFailedError, Mode
 from croupier._graph.ops import draws, pure, table
 from croupier._graph.ops.each import is_plain
+from croupier._graph.ops.items import checked
 from croupier._graph.probes import Guard, is_constant
 from croupier._graph.symbols import Array, BoundFunction, Item, Shared, UnprovenError
 from croupier._graph.trace import Trace
@@ -46,6 +48,8 @@ _NEW_VALUES = (
 )
 _UNCHANGING = (int, float, str, tuple, np.generic)
 _DEEPEST_CALL = 4
+# Of the `while` loops of one sample. With more, its batch is made sample by sample.
+_MOST_TURNS = 20_000
 # In place of a symbol, for a value that only the fragment has.
 _INSIDE: Any = object()
 
@@ -72,7 +76,11 @@ class Fragment(NamedTuple):
 
 
 class Cutter(ast.NodeTransformer):
-    """For one fragment. `known` has the symbols of the expressions that are evaluated already."""
+    """For one fragment. `known` has the symbols of the expressions that are evaluated already.
+
+    A name may be edited only if all that it ever refers to is the code's own: it is never
+    `_borrowed`, and any value that it `_starts` with is fresh. The fragment then gets a copy.
+    """
 
     def __init__(
         self,
@@ -124,7 +132,7 @@ class Cutter(ast.NodeTransformer):
         edited = {
             name
             for name in self._edited - self._assigned
-            if name in bound and _needs_copy(variables[name])
+            if name in bound and _copied_for_edit(variables[name])
         }
         shared = self._borrowed | self._starts.keys()
         outputs = sorted((self._locals & read_later) - edited)
@@ -146,8 +154,10 @@ class Cutter(ast.NodeTransformer):
         edited_at = [
             at
             for at, name in enumerate(names)
-            if name in edited and _needs_copy(self._symbols[name])
+            if name in edited and _copied_for_edit(self._symbols[name])
         ]
+        for name in edited:
+            self._rely_on_type(ast.Name(name))
         results = [value for value, _ in outputs.values()]
         results += [ast.Name(names[at], ast.Load()) for at in edited_at]
         returned = ast.Return(results[0] if len(results) == 1 else ast.Tuple(results, ast.Load()))
@@ -232,6 +242,12 @@ class Cutter(ast.NodeTransformer):
         """The batch is then made sample by sample, which raises the user's own error."""
         return ast.Raise(ast.Name("_guard_failed", ast.Load()))
 
+    def visit_While(self, node: ast.While) -> ast.stmt:
+        """It might never end for a sample that is rehearsed, and that the loader never asks for."""
+        twin: ast.While = self.generic_visit(node)
+        twin.body.insert(0, ast.parse("if not _next(_turns, 0): raise _guard_failed").body[0])
+        return twin
+
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         return ast.Assert(self.visit(node.test)) if __debug__ else ast.Pass()
 
@@ -274,10 +290,18 @@ class Cutter(ast.NodeTransformer):
         elif not self._is_new(target):
             _refuse_edit()
 
-    def _example_of(self, node: ast.expr | None) -> Any:
+    def _symbol_of(self, node: ast.expr | None) -> Any:
         name = getattr(node, "id", "")
-        symbol: Any = self._symbols.get(self._starts[name].id if name in self._starts else name)
+        return self._symbols.get(self._starts[name].id if name in self._starts else name)
+
+    def _example_of(self, node: ast.expr | None) -> Any:
+        symbol = self._symbol_of(node)
         return symbol.example if type(symbol) in (Array, Item) else value_of(symbol)
+
+    def _rely_on_type(self, node: ast.expr) -> None:
+        """For another type than the example's, the same code could be an edit of the dataset."""
+        if type(symbol := self._symbol_of(node)) is Item:
+            checked(self._trace, symbol)
 
     def _is_new(self, node: ast.expr) -> bool:
         """For code that has been cut out already."""
@@ -340,6 +364,8 @@ class Cutter(ast.NodeTransformer):
         if self._trace.ask(Guard.NONE, table.is_patched, name):
             raise UnprovenError(f"Tensor.{name} is patched")
         is_tensors_own = name in ("add", "sort") and torch.is_tensor(self._example_of(owner))
+        if is_tensors_own:
+            self._rely_on_type(owner)
         if name in pure.EDITING_METHODS and not is_tensors_own:
             self._edit(owner)
         elif not (name in pure.METHODS or is_tensors_own):
@@ -424,8 +450,8 @@ def names_read_outside(function: ast.AST, nodes: list[ast.stmt], *, may_repeat: 
     return _loaded_in(each for each in outside if isinstance(each, ast.Name | ast.AugAssign))
 
 
-def _needs_copy(symbol: Any) -> bool:
-    """Whether an edit changes the object. If so, it has to be one that the code has made."""
+def _copied_for_edit(symbol: Any) -> bool:
+    """Whether an edit changes the object. It refuses one that the code has not made."""
     if isinstance(symbol.example if type(symbol) in (Array, Item) else symbol, _UNCHANGING):
         return False
     if type(symbol) in (Array, Item):
@@ -466,7 +492,10 @@ def _refuse_positional_output(function: Any, count: int) -> None:
 @lru_cache(maxsize=256)
 def _function_of(parameters: str, body: str) -> Callable[..., Any]:
     """Equal code gives the same function, so that the children of a concatenation agree."""
-    names: dict[str, Any] = {"__builtins__": {}, "_guard_failed": GuardFailedError}
+    names: dict[str, Any] = {"__builtins__": {}, "_guard_failed": GuardFailedError, "_next": next}
+    if "_turns" in body:
+        names["_new_turns"] = partial(repeat, 1, _MOST_TURNS)
+        body = f"_turns = _new_turns()\n{body}"
     try:
         exec(f"def fragment({parameters}):\n{textwrap.indent(body, '    ')}", names)
     except SyntaxError:

@@ -172,7 +172,8 @@ class Interpreter:
     # Statements
 
     def _block(self, frame: Frame, statements: list[ast.stmt]) -> _Jump | None:
-        # Up to the first statement that draws, from which a later draw may need a fragment.
+        # A draw that needs an earlier one goes back to the block's first draw, and all the
+        # statements from there on become one fragment.
         first, go_back = 0, self._checkpoint(frame)
         for at, statement in enumerate(statements):
             draws = self._trace.draw_count()
@@ -226,7 +227,8 @@ class Interpreter:
                         return self._statements_for_each(frame, [node])
                     return self._expression_for_each(frame, node)
                 except UnprovenError as refusal:
-                    # That a branch or a loop has no batched form is not what the user can change.
+                    # The first error names what is unknown, unless it only says that a branch or a
+                    # loop has no batched form. A dependent draw has to reach `_block`.
                     is_control = isinstance(node, ast.If | ast.For | ast.While) and not getattr(
                         error, "lines", ()
                     )

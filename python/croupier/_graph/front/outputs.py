@@ -14,8 +14,8 @@ from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.lower.structure import as_fields_of_sequence
 from croupier._graph.nodes import Register
 from croupier._graph.ops import ragged
-from croupier._graph.ops.each import is_call, is_contiguous, own_objects
-from croupier._graph.ops.items import is_small, picked_numbers, repeated
+from croupier._graph.ops.each import is_call, own_objects
+from croupier._graph.ops.items import is_contiguous, is_small, picked_numbers, repeated
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.rows import input_for
 from croupier._graph.probes import Guard, is_constant

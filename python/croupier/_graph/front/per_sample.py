@@ -15,7 +15,7 @@ from croupier._graph.front.fragments import Fragment
 from croupier._graph.front.frames import Frame, containers_in, parts_of
 from croupier._graph.front.objects import value_of
 from croupier._graph.lower.rehearsal import rehearse
-from croupier._graph.nodes import Register
+from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import draws, each
 from croupier._graph.symbols import Array, Item, Memory, Shared, UnprovenError, is_per_sample
 from croupier._graph.trace import Trace
@@ -38,18 +38,28 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     for container in containers_in(value for names in namespaces for value in names.values()):
         if any(part is symbol for part in parts_of(container) for symbol in edited):
             raise UnprovenError("it changes a value that another one holds")
+    # Only arrays and items notice that they are out of date. Any other value could be waiting in
+    # an expression around this code, or in a caller's.
+    if unwatched := [symbol for symbol in edited if type(symbol) not in (Array, Item)]:
+        outer = (value for frame in frames[:-1] for value in frame.variables.values())
+        if "" in fragment.outputs or any(value is each for value in outer for each in unwatched):
+            raise UnprovenError("it changes a value that another one holds")
     register = each.call_for_each(
         trace, fragment.function, fragment.arguments, set(fragment.edited), fragment.mode
     )
     if fragment.mode.draws and trace.after_draws(fragment.mode) & set(trace.nodes[-1].inputs):
         raise DependentDrawError("a draw depends on an earlier one of its sample", None)
     results = _results_of(trace, register, [*fragment.outputs.values(), *[True] * len(edited)])
-    if not all(map(_is_alone, results)):
-        for symbol in (*results, *fragment.arguments):
-            _give_up_freshness(symbol)
+    others = [each for at, each in enumerate(fragment.arguments) if at not in fragment.edited]
+    _note_aliases(trace, results, others)
     for old, new in zip(edited, results[len(fragment.outputs) :], strict=True):
         if type(old) in (Array, Item):
             old.memory.edits += 1
+        elif type(old) is Shared:
+            old.edits += 1
+        else:
+            # No name holds it any more, but a check for aliases has to see a change.
+            old.append(None) if type(old) is list else old.setdefault(object())
         for names in namespaces:
             names.update({name: new for name, value in names.items() if value is old})
     return dict(zip(fragment.outputs, results, strict=False))
@@ -73,14 +83,48 @@ def _column_of(rows: list[Any], at: int) -> list[Any]:
     return list(map(operator.itemgetter(at), rows))
 
 
-def _is_alone(result: Item) -> bool:
-    """Whether it can share no memory with another result, or with an argument."""
-    if isinstance(example := result.example, _SCALARS):
+def _note_aliases(trace: Trace, results: list[Item], arguments: list[Any]) -> None:
+    """A result may hold an argument, or another result. Then neither may be changed afterwards."""
+    containers = containers_in(arguments)
+    given = [*arguments, *(part for container in containers for part in parts_of(container))]
+    seem_alone = all(_is_alone(result.example, result.memory.is_fresh) for result in results)
+    if not seem_alone:
+        for symbol in (*results, *given):
+            _give_up_freshness(symbol)
+    columns = [(result.register, result.memory.is_fresh) for result in results]
+    counters = [
+        getattr(each, "memory", each) for each in given if type(each) in (Array, Item, Shared)
+    ]
+
+    def state() -> list[Any]:
+        return [[*map(id, parts_of(each))] for each in containers] + [
+            each.edits for each in counters
+        ]
+
+    before = state()
+
+    def check() -> None:
+        if state() != before:
+            if not seem_alone:
+                raise UnprovenError("it changes a value that another one may hold")
+            for register, is_new in columns:
+                trace.step(_require_alone, register, is_new)
+
+    trace.final_checks.append(check)
+
+
+def _is_alone(value: Any, is_new: bool) -> bool:
+    """Whether it can share no memory with another value."""
+    if isinstance(value, _SCALARS):
         return True
-    is_flat = type(example) in ARRAY_TYPES or all(
-        isinstance(part, _SCALARS) for part in parts_of(example)
+    return is_new and (
+        type(value) in ARRAY_TYPES or all(isinstance(part, _SCALARS) for part in parts_of(value))
     )
-    return result.memory.is_fresh and is_flat
+
+
+def _require_alone(values: list[Any], is_new: bool) -> None:
+    if not all(_is_alone(each, is_new) for each in values):
+        raise GuardFailedError
 
 
 def _give_up_freshness(symbol: Any) -> None:
@@ -88,9 +132,6 @@ def _give_up_freshness(symbol: Any) -> None:
         symbol.memory.is_fresh = False
     elif type(symbol) is Shared:
         symbol.is_fresh = False
-    elif type(symbol) in (list, tuple, dict):
-        for part in parts_of(symbol):
-            _give_up_freshness(part)
 
 
 def drawn_at_once(

@@ -86,6 +86,8 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
     proof = Proof(context, signature(dataset), trace.probes)
     try:
         sample = _sample(trace)
+        for check in trace.final_checks:
+            check()
         columns = None if context.layout is BatchLayout.COLUMNAR else as_columns(trace, sample)
         if columns is not None:
             trace.check_unread()

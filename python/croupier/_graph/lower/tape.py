@@ -67,7 +67,11 @@ def _with_draws_together(
             before.append(node)
     iterators = [node._replace(output=new_register()) for node in draws]
     columns = Node(
-        _take_in_turn, tuple(each.output for each in iterators), new_register(), *draws[0][3:5]
+        _take_in_turn,
+        tuple(each.output for each in iterators),
+        new_register(),
+        draws[0].mode,
+        draws[0].line,
     )
     parts = [
         Node(itemgetter(at), (columns.output,), node.output, node.mode, node.line)

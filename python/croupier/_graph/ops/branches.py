@@ -6,7 +6,8 @@ import torch
 
 from croupier._graph.examples import device_of, dtype_of, form_of, shape_of, size_of
 from croupier._graph.nodes import Register
-from croupier._graph.ops import arithmetic, each, ragged, shapes
+from croupier._graph.ops import arithmetic, ragged, shapes
+from croupier._graph.ops.items import is_contiguous
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.symbols import Array, Item, Memory, UnprovenError
 from croupier._graph.trace import Trace
@@ -41,7 +42,7 @@ def either(trace: Trace, mask: Register, one: Any, other: Any) -> Any:
     arrays = [ragged.fixed(trace, as_array(trace, value)) for value in (one, other)]
     examples = [array.example for array in arrays]
     facts = {(type(one), dtype_of(one), shape_of(one), device_of(one)) for one in examples}
-    is_compact = form_of(examples[0]) is Form.PYTHON or all(map(each.is_contiguous, examples))
+    is_compact = form_of(examples[0]) is Form.PYTHON or all(map(is_contiguous, examples))
     if (
         len(facts) > 1
         or not is_compact

@@ -18,6 +18,7 @@ from croupier._graph.layouts import View
 from croupier._graph.nodes import GuardFailedError, Mode, Node, Register
 from croupier._graph.ops import items
 from croupier._graph.ops.draws import is_generator
+from croupier._graph.ops.items import is_contiguous
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.positions import positions
 from croupier._graph.probes import Guard, is_constant
@@ -194,12 +195,6 @@ def _samples_of(trace: Trace, array: Array, is_edited: bool) -> Register:
     elif is_edited:
         register = trace.step(_cloned, register, len(trace.nodes))
     return trace.step(samples_in, register, array.lengths, form)
-
-
-def is_contiguous(array: Any) -> bool:
-    return bool(
-        array.is_contiguous() if isinstance(array, torch.Tensor) else array.flags.c_contiguous
-    )
 
 
 def _rows_in_place(source: Any, rows: Positions) -> list[Any]:

@@ -9,7 +9,17 @@ import torch
 from croupier._graph.ops.stackers import Collated, join
 from croupier.collate._columnar import Packed, Records
 
-__all__ = ["field", "in_order", "join", "lengths", "listed", "sort", "transposed", "unpacked"]
+__all__ = [
+    "each_listed",
+    "field",
+    "in_order",
+    "join",
+    "lengths",
+    "listed",
+    "sort",
+    "transposed",
+    "unpacked",
+]
 
 
 def field(samples: Any, key: Any) -> Any:
@@ -54,6 +64,11 @@ def lengths(samples: Any, measure: Callable[[Any], int]) -> list[int]:
 def listed(cls: type, samples: Any) -> Any:
     """`list(samples)` or `tuple(samples)`."""
     return samples if type(samples) in (Packed, Records, Collated) else cls(samples)
+
+
+def each_listed(cls: type, fields: Iterable[Any]) -> list[Any]:
+    """`map(list, fields)`."""
+    return [listed(cls, each) for each in fields]
 
 
 def in_order(samples: Any, keys: list[int], reverse: Any = False) -> Any:

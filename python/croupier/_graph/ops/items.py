@@ -253,7 +253,8 @@ def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
         raise UnprovenError("the first item is empty")
     lengths, objects = lengths_of(trace, item), checked(trace, item)
     if type(example) in ARRAY_TYPES:
-        rows = trace.step(_join_arrays, objects, lengths, dtype_of(example), shape[1:])
+        strides = None if is_contiguous(item.example) else _strides_of(item.example)
+        rows = trace.step(_join_arrays, objects, lengths, dtype_of(example), shape[1:], strides)
     else:
         rows = _join_lists(trace, objects, example, set(map(type, leaves_of(example))), as_floats)
         rows = trace.step(_as_rows, rows, lengths, shape[1:])
@@ -322,19 +323,37 @@ def _stack_each(
 
 
 def _join_arrays(
-    arrays: list[Any], lengths: Positions, dtype: torch.dtype, row_shape: tuple[int, ...]
+    arrays: list[Any],
+    lengths: Positions,
+    dtype: torch.dtype,
+    row_shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
 ) -> torch.Tensor:
-    # The strides of a sample with more axes could decide those of the batch.
-    if arrays[0].shape[1:] != row_shape or (len(row_shape) > 2 and not _are_contiguous(arrays)):
+    """The samples have these strides, or else are contiguous, since later nodes rely on that."""
+    if (first := arrays[0]).shape[1:] != row_shape:
         raise GuardFailedError
-    return _fill(on_heap((int(lengths.sum()), *row_shape), dtype), arrays, is_ragged=True)
-
-
-def _are_contiguous(arrays: list[Any]) -> bool:
-    return all(
-        each.is_contiguous() if isinstance(each, torch.Tensor) else each.flags.c_contiguous
-        for each in arrays
+    out = on_heap((int(lengths.sum()), *row_shape), dtype)
+    # That copy takes only contiguous tensors, and finds out sooner than Python could.
+    if strides is None and first.dtype is dtype and stack_small_tensors(out, arrays, True):
+        return out
+    fits = (
+        all(map(is_contiguous, arrays))
+        if strides is None
+        else {*map(_strides_of, arrays)} == {strides}
     )
+    if not fits:
+        raise GuardFailedError
+    return _fill(out, arrays, is_ragged=True)
+
+
+def is_contiguous(array: Any) -> bool:
+    return bool(
+        array.flags.c_contiguous if not isinstance(array, torch.Tensor) else array.is_contiguous()
+    )
+
+
+def _strides_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.strides if isinstance(array, np.ndarray) else array.stride())
 
 
 def _fill(out: torch.Tensor, arrays: list[Any], *, is_ragged: bool) -> torch.Tensor:

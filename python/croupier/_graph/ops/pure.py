@@ -71,6 +71,8 @@ METHODS: dict[str, bool] = {
     **dict.fromkeys([name for name in dir(str) if name[0] != "_"], True),
     **dict.fromkeys(_NEW_ARRAY.split(), True),
 }
+# An array's `partition` and a `Counter`'s `subtract` work in place.
+del METHODS["partition"], METHODS["subtract"]
 
 # These change the object that they are called on. A tensor's `add` and `sort` do not.
 _EDITS = "append extend insert pop remove reverse sort clear update add discard setdefault fill"

@@ -15,7 +15,7 @@ import torch
 from croupier._graph.examples import dtype_of, form_of, shape_of, size_of
 from croupier._graph.nodes import GuardFailedError
 from croupier._graph.ops import ragged
-from croupier._graph.ops.each import is_contiguous
+from croupier._graph.ops.items import is_contiguous
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.rules import Call
 from croupier._graph.symbols import Array, UnprovenError
