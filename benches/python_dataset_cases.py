@@ -28,6 +28,7 @@ class Dicts(torch_data.Dataset[dict[str, Any]]):
         return len(self.features)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        self.last = index  # This keeps it from being compiled.
         return {
             "features": self.features[index],
             "ids": self.ids[index],

@@ -1,6 +1,5 @@
 """How a pass runs. It is decided here alone, so `explain()` prints what will happen."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -72,18 +71,22 @@ class Workers(NamedTuple):
 _NO_WORKERS = Workers()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PassPlan:
+class PassPlan(NamedTuple):
     """It keeps no reference to the loader."""
 
     source: IndexSource
     dataset: Any
     collate_fn: Any
     is_batched: bool
+    is_iterable: bool
     fetch: FetchPlan
     options: Options
     dealing: Dealing | None
     is_resumable: bool
+    # Whether the loader follows the epoch and the position.
+    is_counted: bool
+    # Lightning calls `set_epoch` after `iter`. Only torch's samplers need torch's timing.
+    begins_late: bool
     # If set, `dataset` and `collate_fn` are its own, and not the loader's.
     workers_copy: WorkersCopy | None
     workers: Workers = _NO_WORKERS
@@ -98,11 +101,7 @@ class PassPlan:
 
     @property
     def is_for_cuda(self) -> bool:
-        return (device := self.device) is not None and device.type == "cuda"
-
-    @property
-    def is_iterable(self) -> bool:
-        return isinstance(self.dataset, torch_data.IterableDataset)
+        return (device := self.options.device) is not None and torch.device(device).type == "cuda"
 
     @property
     def is_pipe(self) -> bool:
@@ -111,21 +110,6 @@ class PassPlan:
             return False
         is_map_pipe = isinstance(self.dataset, torch_data.MapDataPipe) and not self.is_counted
         return is_map_pipe or isinstance(self.dataset, torch_data.IterDataPipe)
-
-    @property
-    def is_counted(self) -> bool:
-        """Whether the loader follows the epoch and the position."""
-        return self._is_dealt_here or distributed_within(self.source.within()) is not None
-
-    @property
-    def begins_late(self) -> bool:
-        """Lightning calls `set_epoch` after `iter`. Only torch's samplers need torch's timing."""
-        distributed = distributed_within(self.source.within())
-        return self._is_dealt_here or (distributed is not None and distributed.is_sharded)
-
-    @property
-    def _is_dealt_here(self) -> bool:
-        return self.is_resumable or self.dealing is not None
 
     @property
     def starts_workers(self) -> bool:
@@ -200,15 +184,28 @@ def plan_pass(
         fetch = FetchPlan.of(dataset, collate_fn, layout, is_urgent=not has_threads)
         if has_threads and fetch.compiled and not fetch.compiled.suits_threads:
             fetch = FetchPlan.refused("threads share the generators that its code may draw from")
+    distributed = distributed_within(source.within())
+    is_dealt_here = is_resumable or dealing is not None
     plan = PassPlan(
-        source, dataset, collate_fn, is_batched, fetch, options, dealing, is_resumable, workers_copy
+        source=source,
+        dataset=dataset,
+        collate_fn=collate_fn,
+        is_batched=is_batched,
+        is_iterable=isinstance(dataset, torch_data.IterableDataset),
+        fetch=fetch,
+        options=options,
+        dealing=dealing,
+        is_resumable=is_resumable,
+        is_counted=is_dealt_here or distributed is not None,
+        begins_late=is_dealt_here or (distributed is not None and distributed.is_sharded),
+        workers_copy=workers_copy,
     )
     if count:
         need = fetch.compiled and _need_for_workers(loader, plan, fetch.compiled, is_threaded)
         started = 0 if fetch.compiled and not need else count
         processes, threads = (0, started) if is_threaded else (started, 0)
         stands_in = not (started or is_threaded)
-        plan = replace(plan, workers=Workers(count, processes, threads, stands_in, need or None))
+        plan = plan._replace(workers=Workers(count, processes, threads, stands_in, need or None))
     if plan.workers.threads and not plan.may_use_threads:
         raise ValueError(
             "ResumableDataLoader cannot use threads for this dataset: its code may draw from the "

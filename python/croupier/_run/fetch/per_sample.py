@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from operator import getitem, length_hint
 from time import perf_counter
@@ -26,7 +26,7 @@ from croupier.dataset._subset import keys_of
 _SECONDS_BETWEEN_WATCHES = 0.005
 
 
-@dataclass(slots=True)
+@dataclass
 class PerSampleFetcher:
     dataset: Any
     collate: Collator
@@ -34,7 +34,10 @@ class PerSampleFetcher:
     # When the last watched batch began. The first batch of a pass is left to start quickly.
     _watched_at: float = field(default_factory=perf_counter)
     _watch: GeneratorWatch | None = None
-    _fuser: Fuser = field(default_factory=Fuser)
+
+    @cached_property
+    def _fuser(self) -> Fuser:
+        return Fuser()
 
     def fetch(self, keys: Any) -> Any:
         """Now and then it watches for draws, since `explain()` must not advise freezing any."""
