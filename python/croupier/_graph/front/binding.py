@@ -6,7 +6,7 @@ from typing import Any
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.advice import advice_for
 from croupier._graph.front.proof import Proof, proof_for
-from croupier._graph.lower.builder import Context, Node, PlanBuilder
+from croupier._graph.lower.builder import Context, PlanBuilder, PlanNode
 from croupier._graph.lower.structure import Computed, Fields, Structure
 from croupier._graph.lower.tape import Program, run
 from croupier._graph.probes import Guard
@@ -16,7 +16,7 @@ from croupier._graph.trace import MOST_INDICES, Input
 _SMALL_DICT = 32
 
 
-def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context) -> Node:
+def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context) -> PlanNode:
     proof, answers = proof_for(dataset, context)
     if proof.failure is not None:
         reason, remedy = proof.failure
@@ -48,7 +48,7 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
             _program(proof, answers), columns, proof.description, proof.draws, proof.leaves
         )
         builder.operands += [answers[each] for each in proof.operands]
-    node = Node(number, structure, 0, proof.needs_index_type)
+    node = PlanNode(number, structure, 0, proof.needs_index_type)
     node = node if limit is None else builder.without_negatives(node, limit)
     _watch(builder, node.number, proof, answers, inputs)
     return node

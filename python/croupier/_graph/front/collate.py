@@ -9,16 +9,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any, NamedTuple, NoReturn
 
 from croupier._graph.errors import NotGatherableError
+from croupier._graph.front.collate_fields import ANY_KEY, Callee, Look, Path, Use, dotted_name
 from croupier._graph.front.collate_loops import with_comprehensions
-from croupier._graph.front.collate_syntax import (
-    ANY_KEY,
-    Callee,
-    Look,
-    Path,
-    Use,
-    dotted_name,
-    rewrite,
-)
+from croupier._graph.front.collate_syntax import rewrite
 from croupier._graph.lower.structure import Leaf
 from croupier._graph.ops import fields
 from croupier._graph.ops.stackers import COLLATE, STACKERS, Collated, Stacker

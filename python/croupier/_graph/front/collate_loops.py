@@ -4,7 +4,7 @@ import ast
 import copy
 from typing import Any
 
-from croupier._graph.front.fragments import names_read_outside
+from croupier._graph.front.syntax import names_read_outside
 
 
 def with_comprehensions(function: ast.FunctionDef, batch: str) -> list[ast.stmt]:

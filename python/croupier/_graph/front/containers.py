@@ -20,8 +20,8 @@ from croupier._graph.lower.builder import (
     BatchLayout,
     CompiledDataset,
     Context,
-    Node,
     PlanBuilder,
+    PlanNode,
 )
 from croupier._graph.ops.dataframes import is_table
 from croupier._graph.ops.subscripts import is_data
@@ -75,7 +75,7 @@ class _Planner(PlanBuilder):
         super().__init__(context.layout)
         self._context = context
         # Each with its dataset, so that no id is reused.
-        self._nodes: dict[tuple[Any, ...], tuple[Node, object]] = {}
+        self._nodes: dict[tuple[Any, ...], tuple[PlanNode, object]] = {}
         self._parts_allowed = parts_allowed
         # The `TransformedDataset`s whose transforms have yet to be applied, the innermost first.
         self._transformed: tuple[TransformedDataset, ...] = ()
@@ -83,7 +83,7 @@ class _Planner(PlanBuilder):
     def _key(self, dataset: Any) -> tuple[Any, ...]:
         return id(dataset), self._context, *map(id, self._transformed)
 
-    def node(self, dataset: Any, path: str, **changes: Any) -> Node:
+    def node(self, dataset: Any, path: str, **changes: Any) -> PlanNode:
         """`changes` say how the dataset is read otherwise than the one around it."""
         outer = self._context
         if changes and any(getattr(outer, name) is not new for name, new in changes.items()):
@@ -93,7 +93,7 @@ class _Planner(PlanBuilder):
         self._context = outer
         return known[0]
 
-    def _new_node(self, dataset: Any, path: str) -> Node:
+    def _new_node(self, dataset: Any, path: str) -> PlanNode:
         is_array = _is_numeric_array(dataset)
         self.holders.append(dataset)
         container = None if is_array else _container_of(dataset, path)
@@ -110,7 +110,7 @@ class _Planner(PlanBuilder):
                 self.tree.watch_entry(node.number, vars(dataset), name)
         return node
 
-    def _hand_written(self, dataset: Any, path: str) -> Node:
+    def _hand_written(self, dataset: Any, path: str) -> PlanNode:
         described = f"{path} is of type {type(dataset).__name__}"
         if is_table(dataset):
             raise NotGatherableError(f"{described}, which is read by its labels")
@@ -122,16 +122,16 @@ class _Planner(PlanBuilder):
                 raise NotGatherableError(f"{described}, which has __getitems__")
         return plan_getitem(self, dataset, path, self._context)
 
-    def _columns(self, columns: Any, path: str) -> Node:
+    def _columns(self, columns: Any, path: str) -> PlanNode:
         """A node whose samples are these containers, with a row in place of each array."""
         if not isinstance(columns, Mapping | Sequence) or isinstance(columns, str | bytes):
             return self.node(columns, path)
         return self.stack(columns, path, self._columns, type(columns))
 
-    def array_dataset(self, dataset: Any, path: str) -> Node:
+    def array_dataset(self, dataset: Any, path: str) -> PlanNode:
         return self._columns(_attribute(dataset, "arrays", path), f"{path}.arrays")
 
-    def windows(self, dataset: Any, path: str) -> Node:
+    def windows(self, dataset: Any, path: str) -> PlanNode:
         array = _attribute(dataset, "array", path, *ARRAYS)
         length, stride = (_attribute(dataset, name, path, int) for name in ("length", "stride"))
         self.column(array, f"{path}.array")
@@ -145,9 +145,9 @@ class _Planner(PlanBuilder):
         self.holders.append(array)
         if starts is None:
             return node
-        return Node(self.tree.add_subset(node.number, starts), node.structure, 1)
+        return PlanNode(self.tree.add_subset(node.number, starts), node.structure, 1)
 
-    def transformed(self, dataset: Any, path: str) -> Node:
+    def transformed(self, dataset: Any, path: str) -> PlanNode:
         outer, self._transformed = self._transformed, (dataset, *self._transformed)
         node = self.node(
             _attribute(dataset, "dataset", path), f"{path}.dataset", reads_batches=False
@@ -155,17 +155,17 @@ class _Planner(PlanBuilder):
         self._transformed = outer
         return node
 
-    def tensor_dataset(self, dataset: Any, path: str) -> Node:
+    def tensor_dataset(self, dataset: Any, path: str) -> PlanNode:
         parts = _attribute(dataset, "tensors", path, tuple, list)
         return self.stack(parts, f"{path}.tensors", self.node, tuple)
 
-    def stack_dataset(self, dataset: Any, path: str) -> Node:
+    def stack_dataset(self, dataset: Any, path: str) -> PlanNode:
         parts = _attribute(dataset, "datasets", path, tuple, list, dict)
         return self.stack(
             parts, f"{path}.datasets", self.node, dict if type(parts) is dict else tuple
         )
 
-    def subset(self, dataset: Any, path: str) -> Node:
+    def subset(self, dataset: Any, path: str) -> PlanNode:
         if (compact := compact_indices(dataset)) is not None:
             table, index_type = np.asarray(compact), int
         else:
@@ -175,9 +175,9 @@ class _Planner(PlanBuilder):
         inner = _attribute(dataset, "dataset", path)
         child = self.node(inner, f"{path}.dataset", index_type=index_type)
         number = self.tree.add_subset(child.number, table, child.needs_index_type)
-        return Node(number, child.structure, child.depth + 1)
+        return PlanNode(number, child.structure, child.depth + 1)
 
-    def concat(self, dataset: Any, path: str) -> Node:
+    def concat(self, dataset: Any, path: str) -> PlanNode:
         parts = _attribute(dataset, "datasets", path, list)
         ends = _attribute(dataset, "cumulative_sizes", path, list)
         self.holders += parts, ends
@@ -203,9 +203,11 @@ class _Planner(PlanBuilder):
         numbers = [children[at].number if at in children else None for at in range(len(parts))]
         depth = max(child.depth for child in children.values()) + 1
         needs_type = any(child.needs_index_type for child in children.values())
-        return Node(self.tree.add_concat(numbers, parts, ends), first.structure, depth, needs_type)
+        return PlanNode(
+            self.tree.add_concat(numbers, parts, ends), first.structure, depth, needs_type
+        )
 
-    def _parts_of(self, path: str, parts: list[Any], sizes: Any) -> dict[int, Node]:
+    def _parts_of(self, path: str, parts: list[Any], sizes: Any) -> dict[int, PlanNode]:
         """The nodes of those that have samples, by position."""
         filled, rows = sizes.nonzero()[0], int(sizes.sum())
         most_parts = max(_PARTS_AT_ONCE // 4, rows // _SAMPLES_PER_PART)
@@ -230,7 +232,7 @@ class _Container:
     """A class whose indexing is known, with the methods that it had when we were imported."""
 
     def __init__(
-        self, cls: type, plan: Callable[[_Planner, Any, str], Node], *attributes: str
+        self, cls: type, plan: Callable[[_Planner, Any, str], PlanNode], *attributes: str
     ) -> None:
         self.cls = cls
         self.torch_class = next(

@@ -8,7 +8,7 @@ import ast
 import copy
 import inspect
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
 from itertools import repeat
 from types import FunctionType, ModuleType
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from croupier._graph.front.objects import value_of
+from croupier._graph.front.syntax import loaded_in, stored_in
 from croupier._graph.nodes import GuardFailedError, Mode
 from croupier._graph.ops import draws, pure, table
 from croupier._graph.ops.each import is_plain
@@ -106,14 +107,14 @@ class Cutter(ast.NodeTransformer):
         self._depth = 0
 
     def expression(self, node: ast.expr) -> Fragment:
-        self._locals = _stored_in([node], self._known)
+        self._locals = stored_in([node], self._known)
         result = self.visit(node)
         return self._finished([], {"": (result, self._is_new(result))})
 
     def statements(
         self, nodes: list[ast.stmt], variables: Mapping[str, Any], read_later: set[str]
     ) -> Fragment:
-        self._locals = _stored_in(nodes, self._known)
+        self._locals = stored_in(nodes, self._known)
         if any(isinstance(each, ast.Return) for node in nodes for each in ast.walk(node)):
             raise UnprovenError("it returns early for some samples")
         if any(
@@ -121,7 +122,7 @@ class Cutter(ast.NodeTransformer):
             for name in self._locals
         ):
             raise UnprovenError("it changes a global", None)
-        is_read = _loaded_in(nodes) | read_later
+        is_read = loaded_in(nodes) | read_later
         bound = [name for name in variables if name in self._locals and name in is_read]
         self._starts = {name: self._parameter(variables[name]) for name in bound}
         body = [
@@ -260,12 +261,12 @@ class Cutter(ast.NodeTransformer):
             and isinstance(twin.targets[0], ast.Name)
             and self._is_new(twin.value)
         )
-        self._borrowed |= set() if is_new else _stored_in(twin.targets, {})
-        self._assigned |= _stored_in(twin.targets, {})
+        self._borrowed |= set() if is_new else stored_in(twin.targets, {})
+        self._assigned |= stored_in(twin.targets, {})
         return twin
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
-        self._borrowed |= _stored_in([node.target], {})
+        self._borrowed |= stored_in([node.target], {})
         return self.generic_visit(node)  # type: ignore[no-any-return]
 
     visit_comprehension = visit_For
@@ -399,7 +400,7 @@ class Cutter(ast.NodeTransformer):
         self._scope = scope._replace(
             look_up=lambda name: own[name] if name in own else scope.look_up(name)
         )
-        self._locals, self._starts = _stored_in([spec, *body], {}), {}
+        self._locals, self._starts = stored_in([spec, *body], {}), {}
         self._borrowed, self._edited, self._depth = set(), set(), self._depth + 1
         parameters = ast.arguments(
             [],
@@ -420,34 +421,6 @@ class Cutter(ast.NodeTransformer):
         name = f"_helper_{len(self._helpers)}"
         self._helpers.append(ast.FunctionDef(name, parameters, statements, []))
         return ast.Name(name, ast.Load())
-
-
-def _stored_in(nodes: Iterable[ast.AST], known: Mapping[ast.AST, Any]) -> set[str]:
-    names: set[str] = set()
-    for node in nodes:
-        if isinstance(node, ast.arg) or (
-            isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        ):
-            names.add(node.arg if isinstance(node, ast.arg) else node.id)
-        if node not in known:
-            names |= _stored_in(ast.iter_child_nodes(node), known)
-    return names
-
-
-def _loaded_in(nodes: Iterable[ast.AST]) -> set[str]:
-    parts = [each for node in nodes for each in ast.walk(node)]
-    names = [each.target for each in parts if isinstance(each, ast.AugAssign)]
-    names += [
-        each for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)
-    ]
-    return {each.id for each in names if isinstance(each, ast.Name)}
-
-
-def names_read_outside(function: ast.AST, nodes: list[ast.stmt], *, may_repeat: bool) -> set[str]:
-    """The variables whose values after `nodes` matter. In a loop, so do those that they read."""
-    inside = set() if may_repeat else {each for node in nodes for each in ast.walk(node)}
-    outside = (each for each in ast.walk(function) if each not in inside)
-    return _loaded_in(each for each in outside if isinstance(each, ast.Name | ast.AugAssign))
 
 
 def _copied_for_edit(symbol: Any) -> bool:
@@ -501,43 +474,3 @@ def _function_of(parameters: str, body: str) -> Callable[..., Any]:
     except SyntaxError:
         raise UnprovenError("it leaves a loop for some samples") from None
     return names["fragment"]  # type: ignore[no-any-return]
-
-
-def operands_of(node: ast.AST) -> list[ast.expr]:
-    """The expressions that Python evaluates, in order and always, before it runs `node` itself."""
-    parts: list[Any]
-    match node:
-        case ast.Call(callee, arguments, keywords):
-            owner = callee.value if isinstance(callee, ast.Attribute) else None
-            parts = [owner, *arguments, *(each.value for each in keywords)]
-        case (
-            ast.BinOp(left, _, right) | ast.Compare(left, [_], [right]) | ast.Subscript(left, right)
-        ):
-            parts = [left, right]
-        case (
-            ast.UnaryOp(_, value)
-            | ast.Attribute(value)
-            | ast.If(value)
-            | ast.IfExp(value)
-            | ast.Assert(value)
-        ):
-            parts = [value]
-        case ast.For(_, value) | ast.ListComp(_, [ast.comprehension(_, value), *_]):
-            parts = [value]
-        case ast.Assign([ast.Subscript(ast.Name(), key)], value):
-            parts = [value, key]
-        case ast.AugAssign(ast.Name(), _, value):
-            parts = [value]
-        case _:
-            parts = []
-    return [operand for part in parts for operand in _values_in(part)]
-
-
-def _values_in(node: ast.expr | None) -> list[ast.expr]:
-    """Opens what is no value by itself, and leaves out what runs later."""
-    if isinstance(node, ast.Starred | ast.Slice) or (
-        isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts)
-    ):
-        parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
-        return [operand for part in parts for operand in _values_in(part)]
-    return [] if node is None or isinstance(node, ast.GeneratorExp | ast.Lambda) else [node]

@@ -16,10 +16,11 @@ import torch
 from croupier._graph.errors import NotGatherableError, Remedy
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.front.calls import MAPPING_METHODS, Builtins
-from croupier._graph.front.fragments import Cutter, Scope, names_read_outside, operands_of
+from croupier._graph.front.fragments import Cutter, Scope
 from croupier._graph.front.frames import Frame, containers_in, parts_of, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
 from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
+from croupier._graph.front.syntax import names_read_outside, operands_of
 from croupier._graph.ops import arithmetic, branches, images, items
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate

@@ -67,7 +67,9 @@ class Context(NamedTuple):
 
 
 @dataclass(slots=True)
-class Node:
+class PlanNode:
+    """A dataset in the gather's tree."""
+
     number: int
     structure: Structure
     depth: int = 0
@@ -152,13 +154,13 @@ class PlanBuilder:
         self.profiles: dict[Profile, None] = {}
         self._arrays: list[Any] = []
 
-    def array(self, array: Any, path: str) -> Node:
+    def array(self, array: Any, path: str) -> PlanNode:
         number, (column,) = self._add_arrays([(array, path)])
-        return Node(number, column)
+        return PlanNode(number, column)
 
     def stack(
-        self, parts: Any, path: str, plan_part: Callable[[Any, str], Node], sample_type: type
-    ) -> Node:
+        self, parts: Any, path: str, plan_part: Callable[[Any, str], PlanNode], sample_type: type
+    ) -> PlanNode:
         """A node whose samples are containers like `parts`, with a sample of each part in them."""
         keys = None if type(parts) is tuple or not isinstance(parts, Mapping) else tuple(parts)
         keyed = enumerate(parts) if keys is None else parts.items()
@@ -182,7 +184,7 @@ class PlanBuilder:
         is_usual = sample_type in (tuple, dict) or (
             sample_type is list and self.layout is not BatchLayout.COLUMNAR
         )
-        return Node(
+        return PlanNode(
             number,
             Fields(structures, keys, None if is_usual else sample_type, parts),
             depth,
@@ -203,7 +205,7 @@ class PlanBuilder:
         ]
         return self.tree.add_arrays(described), tuple(column or PICKS for _, column in given)
 
-    def without_negatives(self, node: Node, limit: int | None = None) -> Node:
+    def without_negatives(self, node: PlanNode, limit: int | None = None) -> PlanNode:
         """A node that leads nowhere for a negative index, or for one from `limit` on."""
         number = node.number if limit is None else self.tree.add_subset(node.number, range(limit))
         return replace(node, number=self.tree.add_subset(number, _ENDLESS), depth=node.depth + 2)
@@ -219,7 +221,7 @@ class PlanBuilder:
             return column._replace(is_channels_last=False)
         return column
 
-    def finish(self, root: Node, index_type: Any = int) -> CompiledDataset:
+    def finish(self, root: PlanNode, index_type: Any = int) -> CompiledDataset:
         if (sample_type := first_with_custom_rule(frozenset(self.sample_types))) is not None:
             raise NotGatherableError(
                 f"default_collate_fn_map has a custom rule for {sample_type.__name__}"
