@@ -105,7 +105,7 @@ def test_only_the_part_of_a_row_that_is_used_is_read():
 
 
 def test_a_few_rows_of_pandas_are_read_by_pandas():
-    dataset = dataset_with("return self.frame.iloc[i].values")
+    dataset = dataset_with("return self.frame.iloc[i, 0]")
     with per_sample_batches() as fetched:
         assert_matches_torch(lambda data: batches_of(data, dataset))
     assert list(map(len, fetched)) == [1]
