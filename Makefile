@@ -23,7 +23,8 @@ quick:
 # The wheel, on the oldest libraries that are supported. The frameworks need newer ones.
 test-oldest: wheel $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pip install --quiet --no-deps --force-reinstall dist/*.whl
-	$(OLDEST)/bin/python $(PYTEST) --ignore tests/integrations/test_frameworks.py --ignore tests/project/test_typing.py
+	$(OLDEST)/bin/python $(PYTEST) --ignore tests/integrations/test_frameworks.py --ignore tests/project/test_typing.py \
+		--deselect 'tests/project/test_docs.py::test_code_in_the_docs[frameworks.md]'
 
 demo: build
 	$(BIN)/python examples/digits.py

@@ -11,6 +11,7 @@ import croupier
 import numpy as np
 import pytest
 import torch
+from handwritten import run_cell
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,7 +36,7 @@ def test_code_in_the_docs(page, capsys, tmp_path, monkeypatch):
     for code, shown in re.findall(
         r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text_of(page), re.S
     ):
-        exec(compile(code, str(page), "exec"), names)
+        run_cell(code, names)
         assert capsys.readouterr().out == shown
 
 

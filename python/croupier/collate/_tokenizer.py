@@ -136,7 +136,7 @@ def _with_dtype_of_list(column: Any, sample: Any, is_converted: bool) -> Any:
     has_dtype = isinstance(sample, np.ndarray | np.generic | torch.Tensor)
     # `np.float64` is a `float`, which some releases take for converted already.
     if has_dtype and (
-        not is_converted or (isinstance(sample, float) and to_py_obj(sample) is sample)
+        not is_converted or (isinstance(sample, float) and to_py_obj([sample])[0] is sample)
     ):
         return column
     return column.to(torch.get_default_dtype() if column.is_floating_point() else torch.int64)
