@@ -1,7 +1,9 @@
 """An error names the file that could not be read."""
 
+import gc
 import json
 import pickle
+import warnings
 from pathlib import Path
 
 import croupier
@@ -12,6 +14,8 @@ from pictures import noise
 from PIL import Image
 from torchvision import datasets, transforms
 
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
 
 @pytest.fixture
 def cut(tmp_path):
@@ -19,7 +23,10 @@ def cut(tmp_path):
     (tmp_path / "cats").mkdir()
     Image.fromarray(noise(64, 64, 3)).save(path := tmp_path / "cats" / "cut.jpg")
     path.write_bytes(path.read_bytes()[:900])
-    return path
+    yield path
+    # A reader that fails leaves its file open, which would otherwise fail a later test.
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        gc.collect()
 
 
 def message_of(loader):
