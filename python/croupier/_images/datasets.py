@@ -46,7 +46,10 @@ class Fuser:
     """It lasts for a pass, so that each function is rewritten and each transform is read once."""
 
     def __init__(self) -> None:
-        self._callees = _Callees()
+        # By id, each with the object itself, so that no id is reused.
+        self._known: dict[int, tuple[Any, Any]] = {}
+        # A rewritten function would otherwise keep all of these alive until the collector ran.
+        self._hook = partial(Fuser.fused, weakref.proxy(self))
         self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,20 +63,9 @@ class Fuser:
         if (reader := self._readers.get(method)) is None:
             # On a worker thread a kernel has its own generator, which the user's code cannot seed.
             is_safe = GENERATOR.get() is torch.default_generator or _is_torchvisions(method)
-            copy = self._callees.rewritten(method) if is_safe and holds_transform(dataset) else None
+            copy = self._rewritten(method) if is_safe and holds_transform(dataset) else None
             reader = self._readers[method] = copy or getitem
         return reader
-
-    def fused(self, callee: Any) -> Any:
-        return self._callees.fused(callee)
-
-
-class _Callees:
-    def __init__(self) -> None:
-        # By id, each with the object itself, so that no id is reused.
-        self._known: dict[int, tuple[Any, Any]] = {}
-        # A rewritten function would otherwise keep all of these alive until the collector ran.
-        self._hook = partial(_Callees.fused, weakref.proxy(self))
 
     def fused(self, callee: Any) -> Any:
         """What to call in its place."""
@@ -97,12 +89,12 @@ class _Callees:
             return Fused(callee)
         if type(callee) is FunctionType:
             is_users = not is_installed(callee.__code__) or _is_torchvisions(callee)
-            return (is_users and self.rewritten(callee)) or callee
+            return (is_users and self._rewritten(callee)) or callee
         call = inspect.getattr_static(type(callee), "__call__", None)
         is_users = type(call) is FunctionType and "__call__" not in getattr(callee, "__dict__", ())
         return _ITS_CALL_METHOD if is_users and type(callee) is not Fused else callee
 
-    def rewritten(self, function: FunctionType) -> FunctionType | None:
+    def _rewritten(self, function: FunctionType) -> FunctionType | None:
         code, definition = function.__code__, definition_of(function)
         if definition is None or not is_rewritable(code, definition):
             return None

@@ -28,7 +28,7 @@ def image_step(
 def _image_step(
     step: Any, description: Description, channels: int, is_pillow: bool, has_own_bytes: bool
 ) -> ImageStep:
-    name, is_v2, _, *_ = description
+    name, is_v2 = description.name, description.is_v2
     if name.endswith("Flip"):
         return ImageStep.random_flip(step.p, "Vertical" in name)
     if name == "CenterCrop":

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -95,10 +95,15 @@ class Packed(_Columnar):
         return list(map(torch.clone if self.form is Form.TENSOR else np.ndarray.copy, self))
 
     def __iter__(self) -> Iterator[Any]:
-        lengths = self._lengths
-        if lengths is None and self.form in (Form.PYTHON, Form.NUMPY):
-            return iter(self.values.tolist() if self.form is Form.PYTHON else self.values.numpy())
-        return map(self._formed, self.values if lengths is None else self.values.split(lengths))
+        values: Any = self.values
+        if self.form is not Form.TENSOR:
+            values = values.tolist() if self.form is Form.PYTHON else values.numpy()
+        if self._lengths is not None:
+            ends = list(accumulate(self._lengths))
+            return map(values.__getitem__, map(slice, [0, *ends], ends))
+        if self.form is Form.NUMPY_WITHOUT_AXES:
+            return (values[at, ...] for at in range(len(values)))
+        return iter(values)  # type: ignore[no-any-return]
 
     def _sample(self, position: int) -> Any:
         if (lengths := self._lengths) is None:

@@ -32,7 +32,7 @@ from croupier._graph.symbols import (
     is_per_sample,
 )
 from croupier._graph.trace import Trace
-from croupier.collate._columnar import Form
+from croupier.collate._columnar import Form, Packed
 
 # No operation on these runs code of the user's, or changes them unasked.
 _LEAVES = frozenset(
@@ -57,12 +57,7 @@ def is_plain(value: Any, depth: int = _DEEPEST) -> bool:
 
 
 def call_for_each(
-    trace: Trace,
-    function: Callable[..., Any],
-    given: list[Any],
-    edited: set[int],
-    mode: Mode,
-    batched: Any = None,
+    trace: Trace, function: Callable[..., Any], given: list[Any], edited: set[int], mode: Mode
 ) -> Register:
     """`function(*given)` for each sample. It may edit the arguments at the positions `edited`."""
     is_varying = tuple(at in edited or is_per_sample(each) for at, each in enumerate(given))
@@ -71,9 +66,7 @@ def call_for_each(
         for at, (each, varies) in enumerate(zip(given, is_varying, strict=True))
     ]
     step = _calls if mode.draws else _results
-    return trace.step(
-        step, function, trace.batch_size(), is_varying, *arguments, mode=mode, batched=batched
-    )
+    return trace.step(step, function, trace.batch_size(), is_varying, *arguments, mode=mode)
 
 
 def is_call(node: Node) -> bool:
@@ -194,7 +187,7 @@ def _samples_of(trace: Trace, array: Array, is_edited: bool) -> Register:
         register = trace.step(_with_strides, register, (span, *strides), len(trace.nodes))
     elif is_edited:
         register = trace.step(_cloned, register, len(trace.nodes))
-    return trace.step(samples_in, register, array.lengths, form)
+    return trace.step(list, trace.step(Packed, register, array.lengths, form))
 
 
 def _rows_in_place(source: Any, rows: Positions) -> list[Any]:
@@ -207,15 +200,3 @@ def _with_strides(batch: torch.Tensor, strides: tuple[int, ...], _: int) -> torc
 
 def _cloned(batch: torch.Tensor, _: int) -> torch.Tensor:
     return batch.clone()
-
-
-def samples_in(batch: torch.Tensor, lengths: Positions | None, form: Form) -> list[Any]:
-    values: Any = (
-        batch if form is Form.TENSOR else batch.tolist() if form is Form.PYTHON else batch.numpy()
-    )
-    if lengths is not None:
-        ends = lengths.cumsum().tolist()
-        return list(map(values.__getitem__, map(slice, [0, *ends], ends)))
-    if form is Form.NUMPY_WITHOUT_AXES:
-        return [values[at, ...] for at in range(len(values))]
-    return list(values.unbind() if form is Form.TENSOR else values)
