@@ -45,8 +45,8 @@ def test_a_table_is_fetched_with_no_python_in_the_way():
     ],
 )
 def test_default_collate_stacks_in_rust(sample):
-    batch, names = traced(croupier.default_collate, [sample] * 4)
-    assert_same(batch, torch.utils.data.default_collate([sample] * 4))
+    batch, names = traced(croupier.default_collate, [sample] * 64)
+    assert_same(batch, torch.utils.data.default_collate([sample] * 64))
     assert names.isdisjoint({"stack", "tensor", "as_tensor"})
 
 

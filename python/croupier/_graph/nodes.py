@@ -36,6 +36,9 @@ class SourceLine(NamedTuple):
     number: int
     text: str
 
+    def __str__(self) -> str:
+        return f"line {self.number}, `{self.text}`"
+
 
 class Node(NamedTuple):
     """`output = function(*inputs)`.

@@ -18,7 +18,15 @@ from croupier._images.fused import Fused
 from croupier._images.kernel import GENERATOR
 from croupier._images.transforms import is_of_torchvision
 from croupier._inspect.objects import held_objects
-from croupier._inspect.rewriting import HOOK, RUNS_LATER, bound, compiled, editable, is_rewritable
+from croupier._inspect.rewriting import (
+    HIDDEN,
+    HOOK,
+    RUNS_LATER,
+    bound,
+    compiled,
+    editable,
+    is_rewritable,
+)
 from croupier._inspect.source_code import Definition, definition_of, is_installed
 
 # Code that makes a new transform or function for each sample must not fill the memory.
@@ -49,7 +57,7 @@ class Fuser:
         # By id, each with the object itself, so that no id is reused.
         self._known: dict[int, tuple[Any, Any]] = {}
         # A rewritten function would otherwise keep all of these alive until the collector ran.
-        self._hook = partial(Fuser.fused, weakref.proxy(self))
+        self.hidden = {HOOK: partial(Fuser.fused, weakref.proxy(self))}
         self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,7 +106,7 @@ class Fuser:
         code, definition = function.__code__, definition_of(function)
         if definition is None or not is_rewritable(code, definition):
             return None
-        return bound(_with_hook(code, definition), function, self._hook)
+        return bound(_with_hook(code, definition), function, self.hidden)
 
 
 def _is_torchvisions(function: FunctionType) -> bool:
@@ -107,11 +115,19 @@ def _is_torchvisions(function: FunctionType) -> bool:
 
 @lru_cache(maxsize=256)
 def _with_hook(code: CodeType, definition: Definition) -> CodeType:
-    tree = editable(definition)
+    return compiled(with_fused_callees(editable(definition)), definition, code)
+
+
+def with_fused_callees(tree: ast.FunctionDef) -> ast.FunctionDef:
+    """Edits the tree, which then needs a `Fuser`'s hidden variables."""
     nodes: list[ast.AST] = list(tree.body)
     for node in nodes:
         # The hook lasts only for the pass.
         nodes += () if isinstance(node, RUNS_LATER) else ast.iter_child_nodes(node)
-        if isinstance(node, ast.Call) and node.args:
+        if isinstance(node, ast.Call) and node.args and not _is_hidden(node.func):
             node.func = ast.Call(ast.Name(HOOK, ast.Load()), [node.func], [])
-    return compiled(tree, definition, code)
+    return tree
+
+
+def _is_hidden(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id.startswith(HIDDEN)

@@ -1,18 +1,20 @@
 """Making a function from a changed syntax tree, to stand in for the one that the tree is of.
 
 It shares that one's globals, enclosed variables and defaults, and its tracebacks show that one's
-lines. The changed code can read one more variable, `HOOK`.
+lines. The changed code can read more variables, whose names begin with `HIDDEN`.
 """
 
 import ast
 import copy
+from collections.abc import Mapping
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from croupier._inspect.source_code import FUTURE_FLAGS, Definition, runs_later
 
-HOOK = "_croupier_hook"
+HIDDEN = "_croupier_"
+HOOK = f"{HIDDEN}hook"
 # The code in these may run after the function around them has returned.
 RUNS_LATER = (ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.GeneratorExp)
 # With these a function can reach its variables in other ways than by their names.
@@ -21,7 +23,7 @@ _INTROSPECTION = frozenset({"locals", "vars", "dir", "eval", "exec"})
 
 @lru_cache(maxsize=256)
 def is_rewritable(code: CodeType, definition: Definition) -> bool:
-    """Not if it could see `HOOK`, or could run on after the call has returned."""
+    """Not if it could see the hidden variables, or could run on after the call has returned."""
     names = (each.id for each in ast.walk(definition.node) if isinstance(each, ast.Name))
     return not runs_later(code) and _INTROSPECTION.isdisjoint(names)
 
@@ -36,7 +38,12 @@ def editable(definition: Definition) -> ast.FunctionDef:
 def compiled(tree: ast.FunctionDef, definition: Definition, model: CodeType) -> CodeType:
     # The function around it makes these variables enclosed ones. The class renames private names
     # as the real one does, since leading underscores do not count.
-    enclosed, owner = ", ".join((HOOK, *model.co_freevars)), "_" * 3 + (definition.class_name or "")
+    names = {each.id for each in ast.walk(tree) if isinstance(each, ast.Name)}
+    hidden = sorted(name for name in names if name.startswith(HIDDEN))
+    enclosed, owner = (
+        ", ".join((*hidden, *model.co_freevars)),
+        "_" * 3 + (definition.class_name or ""),
+    )
     module: Any = ast.parse(f"def outer({enclosed}):\n class {owner}: pass")
     module.body[0].body[0].body = [tree]
     flags = model.co_flags & FUTURE_FLAGS
@@ -46,9 +53,9 @@ def compiled(tree: ast.FunctionDef, definition: Definition, model: CodeType) -> 
     return code.replace(co_name=model.co_name, co_qualname=model.co_qualname)  # type: ignore[no-any-return]
 
 
-def bound(code: CodeType, model: FunctionType, hook: object) -> FunctionType:
+def bound(code: CodeType, model: FunctionType, hidden: Mapping[str, object]) -> FunctionType:
     cells = dict(zip(model.__code__.co_freevars, model.__closure__ or (), strict=True))
-    cells[HOOK] = CellType(hook)
+    cells |= {name: CellType(value) for name, value in hidden.items()}
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
     function = FunctionType(code, model.__globals__, None, model.__defaults__, closure)
     function.__kwdefaults__ = model.__kwdefaults__

@@ -37,7 +37,7 @@ class RereadingCollate:
         if self._watch.has_moved():
             fetcher = PerSampleFetcher(self.dataset, Collator(self.collate), is_batched=True)
             for _ in range(self.rereads):
-                for path, again in fetcher.fetch(keys).items():
+                for path, again in fetcher.fetch(keys).batch.items():
                     if (position := parts[path].first_difference(again)) is not None:
                         refuse_random(keys[position], path)
             self._watch.has_moved()

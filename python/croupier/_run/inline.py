@@ -46,7 +46,7 @@ class InlineExecutor:
 
     def _fetch_as_worker(self, task: Any, generator: torch.Generator | None) -> Any:
         if task is SAMPLER_ERROR:
-            return task
+            return Result(task)
         if generator is None:
             return self.fetch(task)
         token = GENERATOR.set(generator)
@@ -96,8 +96,12 @@ class GivenBatches:
     """For an iterator that a subclass, or a patch of torch, has made."""
 
     batches: Iterator[Any]
-    is_counted: bool
 
     def run(self, work: Work, slot: WorkerSlot) -> Iterator[Any]:
-        batches = map(next, repeat(self.batches))
-        return map(Result, batches, count(1)) if self.is_counted else batches
+        return map(_counted, map(next, repeat(self.batches)), count(1))
+
+
+def _counted(batch: Any, position: int) -> Result:
+    result = Result(batch)
+    result.after = position
+    return result

@@ -1,8 +1,4 @@
-"""What comes back from a fetcher.
-
-Where nothing follows the position, a bare batch stands for a `Result` without warnings: the object
-would add a fifth to the time of a small batch.
-"""
+"""What every fetcher, executor and stage hands on."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,30 +25,46 @@ class StreamNews:
     step: StreamPlace | None = None
 
 
-@dataclass(slots=True)
 class Result:
-    """A batch with its warnings, or its error."""
+    """A batch with its warnings, or its error.
 
-    batch: Any = None
+    The defaults are the class's, since setting each would add a tenth to a small batch's time.
+    """
+
     # The position in the epoch once this has been handed over.
     after: int | None = None
     error: Exception | WorkerFailure | None = None
     # Each message under its topic.
     warnings: Mapping[str, str] | None = None
     # Whether `collate_fn` left out every sample. `batch` is then None, or a spare one.
-    is_skipped: bool = False
+    is_skipped = False
     # The worker's number, and the `state_dict` of each of its datasets after this batch.
     worker_state: tuple[int, list[Any]] | None = None
     stream: StreamNews | None = None
     # Whether this stands for no batch at all, and only brings `stream`. It is skipped too.
-    is_notice: bool = False
+    is_notice = False
     # What `Timing.take` gave in a worker, and the seconds spent on the way from there.
     timing: tuple[Any, ...] | None = None
-    transport_seconds: float = 0.0
+    transport_seconds = 0.0
+
+    def __init__(self, batch: Any = None) -> None:
+        self.batch = batch
+
+    @classmethod
+    def failure(cls, error: Exception | WorkerFailure, after: int | None = None) -> Self:
+        result = cls()
+        result.error, result.after = error, after
+        return result
 
     @classmethod
     def notice(cls, news: StreamNews) -> Self:
-        return cls(is_skipped=True, stream=news, is_notice=True)
+        result = cls()
+        result.stream, result.is_skipped, result.is_notice = news, True, True
+        return result
+
+    @property
+    def is_good(self) -> bool:
+        return self.error is None and not self.is_skipped
 
     def add_warning(self, topic: str, message: str) -> None:
         self.warnings = {**(self.warnings or {}), topic: message}
@@ -72,11 +84,9 @@ class Result:
         return error.as_exception() if isinstance(error, WorkerFailure) else error
 
 
-def apply_to_batch(function: Callable[[Any], Any], result: Any) -> Any:
-    """Applies `function` to a batch, bare or in a result. An error keeps the result's position."""
-    if type(result) is not Result:
-        return _call(function, result)
-    if result.error is None and not result.is_skipped:
+def apply_to_batch(function: Callable[[Any], Any], result: Result) -> Result:
+    """An error takes the batch's place, and keeps its position."""
+    if result.is_good:
         try:
             result.batch = _call(function, result.batch)
         except Exception as error:
@@ -92,7 +102,7 @@ def _call(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def timed_stage(
-    timing: Timing, stage: str, function: Callable[[Any], Any], results: Iterator[Any]
-) -> Iterator[Any]:
+    timing: Timing, stage: str, function: Callable[[Any], Any], results: Iterator[Result]
+) -> Iterator[Result]:
     """Applies `function` to each batch, and counts its time under `stage`."""
     return map(partial(apply_to_batch, partial(timing.timed, stage, function)), results)

@@ -10,7 +10,7 @@ from croupier._run.result import Result
 
 
 class Placeholder(Enum):
-    """A task that is its own result. It is the same object in every process."""
+    """A task that is its own batch. It is the same object in every process."""
 
     SAMPLER_ERROR = auto()
 
@@ -28,8 +28,8 @@ class SamplerErrors:
     def tasks(self) -> Iterator[Any]:
         return _with_placeholders(self._tasks(), weakref.proxy(self._errors))
 
-    def restore(self, result: Any) -> Any:
-        return Result(error=self._errors.popleft()) if result is SAMPLER_ERROR else result
+    def restore(self, result: Result) -> Result:
+        return Result.failure(self._errors.popleft()) if result.batch is SAMPLER_ERROR else result
 
 
 def _with_placeholders(tasks: Iterator[Any], errors: deque[Exception]) -> Iterator[Any]:

@@ -215,7 +215,7 @@ class _ThreadedPass:
 
 def _answer(fetcher: ThreadFetcher, task: Any, accelerator: int | None) -> Any:
     give_threads_own_tokenizers()
-    return task if task is SAMPLER_ERROR else fetcher.answer(task, accelerator)
+    return Result(task) if task is SAMPLER_ERROR else fetcher.answer(task, accelerator)
 
 
 @dataclass(slots=True)
@@ -234,11 +234,11 @@ class _Job:
 
     def _result(self) -> Result | Task:
         if self.failure is not None:
-            return Result(error=self.failure)
+            return Result.failure(self.failure)
         try:
             result = self.answer()
         except BaseException as error:
-            return Result(error=_as_error(error, self.worker))
+            return Result.failure(_as_error(error, self.worker))
         if isinstance(result, Result) and isinstance(result.error, Exception):
             result.error = _as_error(result.error, self.worker)
         return result

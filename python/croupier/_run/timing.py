@@ -6,6 +6,7 @@ from heapq import nlargest
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
+from croupier._graph.nodes import SourceLine
 from croupier._inputs.numbers import to_python_scalar
 
 _MOST_SLOW_READS = 5
@@ -38,6 +39,8 @@ class Timing:
     drawing_batches: int = 0
     # The slowest first, and at most one from each batch.
     slow_reads: list[SlowRead] = field(default_factory=list)
+    # The lines that follow unknown code, and had operations deferred to their batch.
+    batched_lines: list[SourceLine] = field(default_factory=list)
 
     @property
     def has_drawn(self) -> bool | None:

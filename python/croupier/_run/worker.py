@@ -102,7 +102,7 @@ class WorkerDataset:
 
     def __getitem__(self, task: Any) -> Any:
         if task is SAMPLER_ERROR:
-            return task
+            return Result(task)
         timing = self.collate.timing
         result = timing.make(self._answer, task if type(task) is Task else Task(task))
         if self.reports_state:

@@ -56,6 +56,8 @@ def describe_sample(batch: Sequence[Any], position: int) -> str:
     """Names a sample by its place in `batch` and, under the loader, by its index."""
     collation = CURRENT.get()
     if collation is not None and collation.keys is not None:
+        if batch is collation.samples and position < len(collation.keys):
+            return f"sample {position} (index {collation.keys[position]!r})"
         pairs = list(zip(collation.keys, collation.samples, strict=False))
         # Samples may have been left out, so the search goes on from the sample's own place.
         for key, sample in pairs[position:]:

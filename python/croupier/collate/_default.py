@@ -26,6 +26,8 @@ from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 SMALL_TENSOR_BYTES = 2**14
+# torch stacks fewer in the time that it takes to check the first, and to make their batch.
+_FEWEST_TENSORS = 48
 _IS_LEFT_TO_TORCH = Need.COLLATE in MISSING
 
 
@@ -93,6 +95,8 @@ def _keeps_its_format(first: Any) -> bool:
 
 def _stack_tensors(column: Any) -> torch.Tensor | None:
     first, allocate = column[0], current_allocator()
+    if allocate is on_heap and len(column) < _FEWEST_TENSORS:
+        return None
     if not is_raw_cpu_tensor(first) or _keeps_its_format(first):
         return None
     is_plain_memory = allocate is on_heap and first.nbytes * len(column) < HUGE_BYTES

@@ -8,7 +8,6 @@ from torch.utils.data import get_worker_info
 
 from croupier._run.device.moving import move
 from croupier._run.fetch.collator import Collator
-from croupier._run.result import Result
 from croupier.collate._context import CURRENT
 
 WorkerMethod = Literal["multiprocessing", "thread"]
@@ -68,8 +67,6 @@ class CollateWithOptions:
     def _collate_for_another_loader(self, samples: Any) -> Any:
         later = self._croupier_options.applied_to_batches
         result = Collator(self.__wrapped__, None, later)(samples)
-        if type(result) is not Result:
-            return result
         result.raise_or_warn(set())
         if result.is_skipped:
             raise RuntimeError(

@@ -4,6 +4,7 @@ from itertools import chain
 
 from croupier._graph.errors import Remedy
 from croupier._graph.lower.builder import BatchLayout
+from croupier._graph.nodes import Mode
 from croupier._index.held_generators import held_generators
 from croupier._index.source import Item
 from croupier._inspect.datasets import datasets_within
@@ -74,6 +75,8 @@ def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str
             f"because: {reason}",
             f"change: {_remedy(plan, fetch, last) or _NO_REMEDY}",
         ]
+        for line in [] if last is None else sorted(set(last.timing.batched_lines)):
+            lines += [f"  {line}: its operations on tensors run {Mode.BATCH.value}"]
     else:
         lines += [f"fetch: whole-batch, one gather of {compiled.structure}"]
         if "[n" in lines[-1] and compiled.context.layout is not BatchLayout.COLUMNAR:

@@ -26,7 +26,7 @@ class LoaderIterator(TorchIterator):
 
     def _start(self, pipeline: Pipeline) -> None:
         # The old pass lets go of the workers first.
-        self._results: Iterator[Any] = iter(())
+        self._results: Iterator[Result] = iter(())
         self._pipeline, self._count_offset, plan = pipeline, 0, pipeline.plan
         self._dataset, self._index_sampler = pipeline.dataset, plan.source.sampler
         self._num_workers = plan.workers.asked
@@ -43,17 +43,18 @@ class LoaderIterator(TorchIterator):
         if PROFILER._is_profiler_enabled and self._pipeline.opens_profiler_range:
             with PROFILER.record_function(INLINE_RANGE):
                 return self._hand_over(next(self._results))
-        if type(batch := next(self._results)) is Result:
-            return self._hand_over(batch)
-        return batch
+        result = next(self._results)
+        if result.error is None and not (result.is_skipped or result.warnings):
+            return result.batch
+        return self._hand_over(result)
 
-    def _hand_over(self, batch: Any) -> Any:
-        while type(batch) is Result:
-            self._pipeline.measurement.undelivered += batch.is_skipped or batch.error is not None
-            if batch.warnings or batch.error is not None:
-                batch.raise_or_warn(self._warnings_given)
-            batch = next(self._results) if batch.is_skipped else batch.batch
-        return batch
+    def _hand_over(self, result: Result) -> Any:
+        while True:
+            self._pipeline.measurement.undelivered += not result.is_good
+            result.raise_or_warn(self._warnings_given)
+            if not result.is_skipped:
+                return result.batch
+            result = next(self._results)
 
     @property
     def _num_yielded(self) -> int:

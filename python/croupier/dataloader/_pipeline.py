@@ -55,7 +55,7 @@ class Pipeline:
         )
         self._executor: Executor
         if batches is not None:
-            self._executor = GivenBatches(batches, is_counted=plan.is_counted)
+            self._executor = GivenBatches(batches)
         elif plan.starts_workers:
             build = process_executor if plan.workers.processes else thread_executor
             self._executor, self._pin = build(loader, plan, collate, self._pin), None
@@ -157,8 +157,8 @@ class Pipeline:
         return results
 
 
-def _add_timing(timing: Timing, result: Any) -> Any:
-    if type(result) is Result and result.timing is not None:
+def _add_timing(timing: Timing, result: Result) -> Result:
+    if result.timing is not None:
         timing.add(result.timing)
         timing.transport += result.transport_seconds
     return result

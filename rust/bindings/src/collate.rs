@@ -4,6 +4,7 @@
 
 use std::mem::MaybeUninit;
 
+use croupier_core::cpu::prefetch;
 use croupier_core::gather::{Side, spread};
 use numpy::PyReadonlyArray2;
 use pyo3::exceptions::PyValueError;
@@ -60,6 +61,9 @@ pub fn sequence_columns(samples: Vec<Bound<PyAny>>) -> PyResult<Option<Vec<Bound
     let Some(first) = samples.first().filter(is_plain) else { return Ok(None) };
     let mut columns: Vec<_> =
         (0..first.len()?).map(|_| Vec::with_capacity(samples.len())).collect();
+    for tuple in samples.iter().filter_map(|sample| sample.cast_exact::<PyTuple>().ok()) {
+        tuple.iter_borrowed().for_each(|item| prefetch(item.as_ptr()));
+    }
     for sample in &samples {
         if let Ok(tuple) = sample.cast_exact::<PyTuple>()
             && tuple.len() == columns.len()

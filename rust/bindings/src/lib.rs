@@ -2,6 +2,7 @@
 
 mod cached;
 mod collate;
+mod column_builder;
 mod concat;
 mod error;
 mod foreign;
@@ -24,6 +25,7 @@ mod _core {
             dict_columns, join_numbers, pad_tensors, pick_numbers, sequence_columns, spread_rows,
             stack_arrays, stack_scalars, stack_tensors, write_numbers,
         },
+        column_builder::ColumnBuilder,
         concat::{locate, locate_one},
         foreign::{StalePlanError, ints_in},
         gather::{DirectFetch, Gather, GatherPlan},

@@ -16,7 +16,7 @@ from croupier._graph.lower.structure import Leaf
 from croupier._graph.ops import fields
 from croupier._graph.ops.stackers import COLLATE, STACKERS, Collated, Stacker
 from croupier._graph.probes import is_constant
-from croupier._inspect.rewriting import bound, compiled, editable, is_rewritable
+from croupier._inspect.rewriting import HOOK, bound, compiled, editable, is_rewritable
 from croupier._inspect.source_code import Definition, definition_of, is_installed
 from croupier.collate._columnar import Packed, Records
 
@@ -107,7 +107,7 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
             helpers[use.by], inner_uses = found[use.by], [Use((), None)]
         uses += [_within(use, each) for each in inner_uses]
     hook = SimpleNamespace(**_OPERATIONS, list=list, helpers=helpers)
-    return Reading(bound(new_code, callee, hook), uses)
+    return Reading(bound(new_code, callee, {HOOK: hook}), uses)
 
 
 def _is_of_library(function: FunctionType) -> bool:

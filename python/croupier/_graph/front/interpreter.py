@@ -423,6 +423,11 @@ class Interpreter:
             return frame.known[node]
         return self._attempt(frame, node, self._batched_value)
 
+    def batched(self, frame: Frame, node: ast.expr) -> Any:
+        """One operation, on the operands in `frame.known`. It is never run for each sample."""
+        self._go_to(frame, node.lineno)
+        return self._batched_value(frame, node)
+
     def _batched_value(self, frame: Frame, node: ast.expr) -> Any:
         match node:
             case ast.Constant(value):

@@ -108,7 +108,7 @@ class Profile:
         for line, mode in sorted(self._modes.items()):
             own = sum(compress(self._seconds, (each == line for each in self._lines)))
             share = f", {own / total:.0%} of the lines' time" if total else ""
-            yield f"line {line.number}, `{line.text}`: {mode.value}{share}"
+            yield f"{line}: {mode.value}{share}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ EXACT_INTEGERS = 2**53 - 1
 _TENSOR: Any = torch.Tensor.__base__
 _QUICKER_THAN_TO = {torch.float32: _TENSOR.float, torch.int64: _TENSOR.long}
 
+PLAIN_CASTS = (_TENSOR.to, *_QUICKER_THAN_TO.values())
+
 
 def cast(trace: Trace, array: Array, result: Any, *, is_number: bool = False) -> Register:
     """The array in the dtype of the example `result`.

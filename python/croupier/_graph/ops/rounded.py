@@ -31,8 +31,8 @@ _LONGEST_REDUCED_ROW = 4096
 def elementwise(trace: Trace, call: Call, subject: Any) -> Array:
     array = _operand(trace, call, subject)
     is_tensor, result = torch.is_tensor(array.example), call(array.example)
-    _require_same_bits(_on_elements, call.function, is_tensor, dtype_of(array.example), 3)
-    return array.like(result, trace.step(_on_elements, call.function, is_tensor, array.register))
+    _require_same_bits(on_elements, call.function, is_tensor, dtype_of(array.example), 3)
+    return array.like(result, trace.step(on_elements, call.function, is_tensor, array.register))
 
 
 def reduction(trace: Trace, call: Call, subject: Any) -> Array:
@@ -63,7 +63,7 @@ def _operand(trace: Trace, call: Call, subject: Any) -> Array:
     return array
 
 
-def _on_elements(function: Callable[..., Any], is_tensor: bool, batch: torch.Tensor) -> Any:
+def on_elements(function: Callable[..., Any], is_tensor: bool, batch: torch.Tensor) -> Any:
     batch = batch.contiguous()
     return function(batch) if is_tensor else torch.from_numpy(function(batch.numpy()))
 

@@ -45,6 +45,6 @@ def _outcome(results: Iterator[Any]) -> Any:
     try:
         return next(results, _END)
     except Exception as error:
-        return Result(error=error)
+        return Result.failure(error)
     except BaseException as error:
         return _Interrupt(error)  # Raising it here would end the generator, and so the pass.

@@ -24,7 +24,7 @@ class Collator:
     timing: Timing = field(default_factory=Timing)
     _make_spare: Callable[[], Any] | None = None
 
-    def __call__(self, samples: Any, keys: Sequence[Any] | None = None) -> Any:
+    def __call__(self, samples: Any, keys: Sequence[Any] | None = None) -> Result:
         collation = Collation(self.allocate, samples, keys, self.later_options)
         token, timing, start = CURRENT.set(collation), self.timing, perf_counter()
         try:
@@ -38,6 +38,7 @@ class Collator:
             self._make_spare = collation.make_again or self._make_spare
             if is_skipped and self._make_spare is not None:
                 batch = self._make_spare()
+        result = Result(batch)
         if collation.warnings or is_skipped:
-            return Result(batch, warnings=collation.warnings, is_skipped=is_skipped)
-        return batch
+            result.warnings, result.is_skipped = collation.warnings, is_skipped
+        return result

@@ -20,8 +20,8 @@ _NOT_GATHERED = object()
 
 
 class _GatherOnly(WholeBatchFetcher):
-    def _fall_back(self, keys: Any) -> Any:
-        return _NOT_GATHERED
+    def _fall_back(self, keys: Any) -> Result:
+        return Result(_NOT_GATHERED)
 
 
 @dataclass(eq=False)
@@ -49,14 +49,14 @@ class ThreadFetcher:
         result.timing = timing.take()
         return result
 
-    def _fetch(self, keys: Any) -> Any:
-        batch = self._gather(keys)
-        return self.per_sample.fetch(keys) if batch is _NOT_GATHERED else batch
+    def _fetch(self, keys: Any) -> Result:
+        result = self._gather(keys)
+        return self.per_sample.fetch(keys) if result.batch is _NOT_GATHERED else result
 
     @cached_property
-    def _gather(self) -> Callable[[Any], Any]:
+    def _gather(self) -> Callable[[Any], Result]:
         dataset, collate_fn = self.per_sample.dataset, self.per_sample.collate.collate_fn
         plan = FetchPlan.of(dataset, collate_fn, self.layout, is_urgent=False)
         if plan.compiled is None or not plan.compiled.suits_threads:
-            return lambda _: _NOT_GATHERED
+            return lambda _: Result(_NOT_GATHERED)
         return plan.fetcher(self.per_sample, cls=_GatherOnly)

@@ -15,10 +15,14 @@ from croupier._images.datasets import Fuser
 from croupier._index.generator_watch import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.deferred import DeferringReader, Reader
 from croupier._run.fetch.failed_files import name_files
+from croupier._run.result import Result
 from croupier._run.timing import Timing
 from croupier._torch.settings import new_settings
 from croupier._torch.unpatched import unpatched
+from croupier.collate import default_collate
+from croupier.collate._pad import takes_columns
 from croupier.dataset import ConcatDataset, Subset
 from croupier.dataset._subset import keys_of
 
@@ -36,10 +40,12 @@ class PerSampleFetcher:
     _watch: GeneratorWatch | None = None
 
     @cached_property
-    def _fuser(self) -> Fuser:
-        return Fuser()
+    def _readers(self) -> "_Readers":
+        collate_fn = self.collate.collate_fn
+        pads = takes_columns(collate_fn)
+        return _Readers(self.is_batched and (pads or collate_fn is default_collate), pads)
 
-    def fetch(self, keys: Any) -> Any:
+    def fetch(self, keys: Any) -> Result:
         """Now and then it watches for draws, since `explain()` must not advise freezing any."""
         if (now := perf_counter()) - self._watched_at < _SECONDS_BETWEEN_WATCHES:
             return self._fetch(keys)
@@ -52,17 +58,15 @@ class PerSampleFetcher:
         timing.drawing_batches += self._watch.has_moved()
         return batch
 
-    def _fetch(self, keys: Any) -> Any:
+    def _fetch(self, keys: Any) -> Result:
         timing = self.collate.timing
         if not self.is_batched:
-            (samples,), known_keys = (
-                _read_each(self.dataset, [keys], [keys], timing, self._fuser),
-                None,
-            )
+            (samples,) = _read_each(self.dataset, [keys], [keys], timing, self._readers)
+            known_keys = None
         else:
             known_keys = keys if type(keys) is list else None
             try:
-                samples = _read(self.dataset, keys, known_keys, timing, self._fuser)
+                samples = _read(self.dataset, keys, known_keys, timing, self._readers)
             except TypeError as error:
                 if isinstance(keys, Integral):
                     error.add_note("batch_sampler= gave a single index; pass it as sampler=")
@@ -79,8 +83,28 @@ class PerSampleFetcher:
         return batch
 
 
+class _Readers(Fuser):
+    """The ways to read each class in one pass. Only Croupier's collates take deferred samples."""
+
+    def __init__(self, may_defer: bool = False, is_ragged: bool = False) -> None:
+        super().__init__()
+        self.may_defer, self._is_ragged = may_defer, is_ragged
+        self._deferring: dict[Any, DeferringReader] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Readers, (self.may_defer, self._is_ragged)
+
+    def deferring(self, dataset: Any) -> DeferringReader:
+        method = getattr(type(dataset), "__getitem__", None)
+        if method not in self._deferring:
+            read = self.reader_for(dataset)
+            hidden = {} if read is getitem else self.hidden
+            self._deferring[method] = DeferringReader(method, read, hidden, self._is_ragged)
+        return self._deferring[method]
+
+
 def _read(
-    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
+    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, readers: _Readers
 ) -> Any:
     """The samples at `keys`, which the loader asked for as `outer_keys`."""
     # Going through torch's containers here shows which index failed, and needs no recursion.
@@ -90,7 +114,7 @@ def _read(
         if is_bound and methods in _SUBSET_METHODS:
             dataset, keys = dataset.dataset, _keys_in_parent(dataset, keys)
         elif is_bound and methods == _STACK_METHODS:
-            return _read_stack(dataset, keys, outer_keys, timing, fuser)
+            return _read_stack(dataset, keys, outer_keys, timing, readers)
         else:
             timing.samples += length_hint(keys)
             try:
@@ -98,7 +122,7 @@ def _read(
             except Exception as error:
                 blame(error, f"{type(dataset).__name__}.__getitems__, for the indices {keys!r}")
                 raise
-    return _read_each(dataset, keys, outer_keys, timing, fuser)
+    return _read_each(dataset, keys, outer_keys, timing, readers)
 
 
 def _getitems_of(dataset: Any) -> Any:
@@ -114,11 +138,17 @@ def _getitems_of(dataset: Any) -> Any:
 
 
 def _read_each(
-    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
-) -> list[Any]:
+    dataset: Any, keys: Any, outer_keys: list[Any] | None, timing: Timing, readers: _Readers
+) -> Any:
+    read: Reader
+    deferring = None
+    if getattr(type(dataset), "__getitem__", None) in _LOOKUPS:
+        read = partial(_read_nested, readers)
+    elif readers.may_defer:
+        read = (deferring := readers.deferring(dataset)).reader(length_hint(keys))
+    else:
+        read = readers.reader_for(dataset)
     samples: list[Any] = []
-    is_nested = getattr(type(dataset), "__getitem__", None) in _LOOKUPS
-    read = partial(_read_nested, fuser) if is_nested else fuser.reader_for(dataset)
     longest, slowest, before = -1.0, None, perf_counter()
     for key in keys:
         try:
@@ -129,14 +159,13 @@ def _read_each(
                 place += f", which is index {outer!r} of the loader's dataset"
             blame(error, place, dataset, key)
             raise
-        now = perf_counter()
-        if now - before > longest:
+        if (now := perf_counter()) - before > longest:
             longest, slowest = now - before, outer_keys[len(samples) - 1] if outer_keys else key
         before = now
     if samples:
         timing.samples += len(samples)
         timing.note_read(longest, slowest)
-    return samples
+    return samples if deferring is None else deferring.finished(samples, timing.batched_lines)
 
 
 def _read_nested(fuser: Fuser, dataset: Any, key: Any) -> Any:
@@ -170,12 +199,12 @@ def _keys_in_parent(subset: Any, keys: list[Any]) -> list[Any]:
 
 
 def _read_stack(
-    stack: Any, keys: list[Any], outer_keys: list[Any] | None, timing: Timing, fuser: Fuser
+    stack: Any, keys: list[Any], outer_keys: list[Any] | None, timing: Timing, readers: _Readers
 ) -> list[Any]:
     is_dict = isinstance(stack.datasets, dict)
     columns = []
     for part in stack.datasets.values() if is_dict else stack.datasets:
-        columns.append(_read(part, keys, outer_keys, timing, fuser))
+        columns.append(_read(part, keys, outer_keys, timing, readers))
         if len(columns[-1]) != len(keys):
             raise ValueError(
                 f"{type(part).__name__}.__getitems__ gave {len(columns[-1])} samples "

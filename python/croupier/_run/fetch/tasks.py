@@ -29,7 +29,7 @@ class TaskFetcher:
     """With `restores`, the generators are left as they were, since the training loop uses them."""
 
     def __init__(
-        self, fetch: Callable[[Any], Any], dataset: Any, collate_fn: object, *, restores: bool
+        self, fetch: Callable[[Any], Result], dataset: Any, collate_fn: object, *, restores: bool
     ) -> None:
         self._fetch, self._restores = fetch, restores
         self._dataset, self._collate_fn = dataset, collate_fn
@@ -44,13 +44,11 @@ class TaskFetcher:
             else:
                 batch = self._fetch_first(task)
         except Exception as error:
-            return Result(None, task.after, error)
-        if type(batch) is not Result:
-            return Result(batch, task.after)
+            return Result.failure(error, task.after)
         batch.after = task.after
         return batch
 
-    def _fetch_first(self, task: Task) -> Any:
+    def _fetch_first(self, task: Task) -> Result:
         held = self._held_generators() if task.seeds_held else []
         batch = self._fetch_seeded(task, generators := Generators(held))
         # A dataset may make its generator at its first read, whose draws were then not seeded.
@@ -62,7 +60,7 @@ class TaskFetcher:
     def _held_generators(self) -> list[Any]:
         return held_generators([*datasets_within(self._dataset), self._collate_fn])
 
-    def _fetch_seeded(self, task: Task, generators: Generators) -> Any:
+    def _fetch_seeded(self, task: Task, generators: Generators) -> Result:
         assert task.seed is not None
         outside = generators.states() if self._restores else {}
         try:

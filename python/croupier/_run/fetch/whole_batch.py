@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from croupier._index.seeding import Seedable, as_seedable
 from croupier._inputs.numbers import IndexArray, as_index_array, index_type_of
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher, blame
+from croupier._run.result import Result
 from croupier._torch.memory import Allocator
 
 # What a step raises for a batch that it cannot make. A signal handler's timeout is not among them.
@@ -59,7 +61,7 @@ class WholeBatchFetcher:
         self._compiled, self._gather = compiled, compiled.gather.columns
         self._assemble = compiled.assembler()
         is_columnar = compiled.context.layout is BatchLayout.COLUMNAR
-        self._finish: Callable[..., Any] | None = None
+        self._finish: Callable[..., Result] | None = None
         if compiled.collate is not None:
             self._collate = replace(self._per_sample.collate, collate_fn=compiled.collate)
             self._finish = WholeBatchFetcher._collated_by_user
@@ -72,9 +74,12 @@ class WholeBatchFetcher:
         # Only a column that is delivered as it is gains from pinned or shared memory.
         if allocate is not None and (is_columnar or is_computed(compiled.structure)):
             assert self._assemble is not None
-            self._allocate, self._assemble = None, Collator(self._assemble, allocate)
+            self._allocate, self._assemble = (
+                None,
+                partial(_with_allocator, allocate, self._assemble),
+            )
 
-    def fastest_fetch(self) -> Callable[[Any], Any]:
+    def fastest_fetch(self) -> Callable[[Any], Result]:
         """`fetch`, with no Python in the way where the gather's list of columns is the batch."""
         compiled = self._compiled
         if (
@@ -83,10 +88,10 @@ class WholeBatchFetcher:
             and self._allocate is None
             and not (self._assemble or self._finish)
         ):
-            return DirectFetch(compiled.gather, self.fetch).fetch
+            return DirectFetch(compiled.gather, Result, self.fetch).fetch
         return self.fetch
 
-    def fetch(self, keys: Any, may_compile: bool = True) -> Any:
+    def fetch(self, keys: Any, may_compile: bool = True) -> Result:
         is_index_array = self._gives_arrays and type(keys) is not list
         indices = keys if is_index_array else self._as_indices(keys)
         compiled = self._compiled
@@ -117,7 +122,9 @@ class WholeBatchFetcher:
             else:
                 if tensors is not None:
                     self._failures *= not may_compile
-                    return self._finish(self, batch, keys, rewind) if self._finish else batch
+                    return (
+                        self._finish(self, batch, keys, rewind) if self._finish else Result(batch)
+                    )
             if rewind is not None:
                 rewind()
         if compiled is None and indices is not None and may_compile and not self._wait:
@@ -132,7 +139,7 @@ class WholeBatchFetcher:
         if self._failures >= _PATIENCE:
             self._wait += 4 ** (1 + self._failures - _PATIENCE)
 
-    def _collated_by_user(self, batch: Any, keys: Any, _: object) -> Any:
+    def _collated_by_user(self, batch: Any, keys: Any, _: object) -> Result:
         """The user's code may have effects, so it never runs again."""
         try:
             return self._collate(batch)
@@ -140,7 +147,7 @@ class WholeBatchFetcher:
             blame(error, f"collate_fn, for the indices {keys!r}")
             raise
 
-    def _padded(self, columns: Any, keys: Any, rewind: Callable[[], None] | None) -> Any:
+    def _padded(self, columns: Any, keys: Any, rewind: Callable[[], None] | None) -> Result:
         """An error of `PadCollate` is raised again from real samples, to name their index."""
         try:
             return self._per_sample.collate(columns)
@@ -166,7 +173,7 @@ class WholeBatchFetcher:
 
         return rewind
 
-    def _fall_back(self, keys: Any) -> Any:
+    def _fall_back(self, keys: Any) -> Result:
         """The dataset's own code gives the batch, or the error that torch would."""
         with _as_global(GENERATOR.get()):
             return self._per_sample.fetch(keys)
@@ -183,6 +190,10 @@ class WholeBatchFetcher:
             self._adopt(compile_batches(dataset, collate_fn, self._layout, index_type))
         except NotGatherableError:
             self._wait = math.inf
+
+
+def _with_allocator(allocate: Allocator, assemble: Callable[[Any], Any], columns: Any) -> Any:
+    return Collator(assemble, allocate)(columns).batch
 
 
 def _outputs(

@@ -47,7 +47,7 @@ class StreamFetcher:
             result: Result = self._collate.timing.make(self._fetch, size)
         except Exception as error:
             name_files(error)
-            return Result(error=error)
+            return Result.failure(error)
         return result
 
     def _fetch(self, size: int) -> Result:
@@ -60,20 +60,19 @@ class StreamFetcher:
             return Result.notice(news)
         self._collate.timing.samples += len(samples)
         try:
-            batch = self._collated(samples if self._is_batched else samples[0])
+            result = self._collated(samples if self._is_batched else samples[0])
         except StopIteration:  # As in torch, `collate_fn` may end a stream.
             self._is_exhausted = True
             return Result.notice(news)
         except Exception as error:
-            return Result(error=error, stream=news)
-        result = batch if type(batch) is Result else Result(batch)
+            result = Result.failure(error)
         result.stream = news
         return result
 
     def _read(self, size: int) -> list[Any]:
         return list(islice(self._samples, size))
 
-    def _collated(self, samples: Any) -> Any:
+    def _collated(self, samples: Any) -> Result:
         return self._collate(samples)
 
     def _follow_opening(self, opening: list[int], samples: list[Any], size: int) -> int | None:

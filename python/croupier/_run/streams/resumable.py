@@ -82,7 +82,7 @@ class ResumableStreamFetcher(StreamFetcher):
         result.after, self._unsent = self._place.batches, ()
         return result
 
-    def _collated(self, samples: Any) -> Any:
+    def _collated(self, samples: Any) -> Result:
         if self._collate_draws:
             place = self._place
             self._for_collating.seed(hash_key(place.seed, self._worker or 0, place.samples))

@@ -64,9 +64,9 @@ def _in_place_of(unsendable: object, error: Exception) -> object:
         make_picklable(unsendable)
         return unsendable
     failure = WorkerFailure(error, "while a DataLoader worker pickled a batch")
-    if type(unsendable) is not Result:
-        return Result(error=failure)
-    return Result(None, unsendable.after, failure, stream=unsendable.stream)
+    result = Result.failure(failure, getattr(unsendable, "after", None))
+    result.stream = getattr(unsendable, "stream", None)
+    return result
 
 
 def _is_end_of_pipe(error: BaseException) -> bool:
@@ -136,8 +136,9 @@ class ResultChannel:
                 receiver.close()
                 continue
             (task, result), seconds_to_encode = decode(message)
-            if type(result) is Result:
-                result.transport_seconds = seconds_to_encode + time.perf_counter() - start
+            if type(result) is not Result:  # torch has messages of its own.
+                return task, result
+            result.transport_seconds = seconds_to_encode + time.perf_counter() - start
             return task, result if self._wrap is None else self._wrap(result)
 
     def put(self, item: object) -> None:

@@ -9,7 +9,6 @@ use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
 use croupier_core::Buffer;
-use croupier_core::cpu::prefetch;
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
@@ -220,16 +219,12 @@ impl Description {
         unsafe { self.api.inspect(tensor, measure) }?
     }
 
-    /// Starts loading what torch reads to describe `tensor`, if it is a plain one.
+    /// The word after a plain tensor's header. In the versions so far, it points to torch's own.
     #[inline]
-    pub fn prefetch(&self, tensor: &Bound<PyAny>) {
-        if tensor.get_type_ptr().cast() == self.api.tensor_type.as_ptr() {
-            // SAFETY: the object is larger than its header, since it holds torch's own tensor. That
-            // this word points there is only a guess, for a hint which takes any address.
-            let inner = unsafe { tensor.as_ptr().add(1).cast::<*const u8>().read() };
-            // Its storage is mostly allocated just before it.
-            (-2..3).for_each(|line| prefetch(inner.wrapping_offset(64 * line)));
-        }
+    pub fn first_word(&self, tensor: &Bound<PyAny>) -> Option<*const *const u8> {
+        let is_plain = tensor.get_type_ptr().cast() == self.api.tensor_type.as_ptr();
+        // SAFETY: the object is larger than its header, since it holds torch's own tensor.
+        is_plain.then(|| unsafe { tensor.as_ptr().add(1).cast::<*const *const u8>().read() })
     }
 
     /// The size of the first axis, if there is one.
@@ -239,19 +234,29 @@ impl Description {
         unsafe { api.inspect(tensor, |_, sizes, _| sizes.first().copied()) }?
     }
 
-    /// Whether `tensor`, if it is contiguous and described like this, needs no gradient and has this
-    /// `dtype`. DLPack shows neither for certain.
+    /// Whether `tensor`, if it is described like this and has `bytes` contiguous bytes, has this
+    /// `dtype`, needs no gradient and is not negated lazily. DLPack shows none of that for certain.
     #[inline]
-    pub fn says_all_of(&self, tensor: &Bound<PyAny>, dtype: &Bound<PyAny>) -> PyResult<bool> {
+    pub fn says_all_of(
+        &self,
+        tensor: &Bound<PyAny>,
+        dtype: &Bound<PyAny>,
+        bytes: usize,
+    ) -> PyResult<bool> {
         let py = tensor.py();
-        Ok(torch::is_plain_tensor(tensor)?
-            && match self.header.dtype.code {
-                0 | 1 | 6 => {
-                    !self.has_ambiguous_dtype() || tensor.getattr(intern!(py, "dtype"))?.is(dtype)
-                }
-                2 | 4 => !tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?,
-                _ => false,
-            })
+        Ok(match self.header.dtype.code {
+            0 | 1 | 6 => {
+                !self.has_ambiguous_dtype() || tensor.getattr(intern!(py, "dtype"))?.is(dtype)
+            }
+            2 | 4 => {
+                // `z.conj().imag` is contiguous only if it has one element.
+                let may_be_negated = bytes == usize::from(self.header.dtype.bits / 8);
+                !(tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+                    || (may_be_negated
+                        && tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?))
+            }
+            _ => false,
+        })
     }
 
     /// Whether several dtypes have this description: torch describes `int4` as `int8`, for one.

@@ -12,6 +12,7 @@ mod array_tree;
 mod buffer;
 mod dlpack;
 mod int_iterator;
+mod like;
 mod objects;
 mod output;
 mod source;
@@ -20,6 +21,7 @@ pub use array_tree::{ArrayTree, Scratch, StalePlanError};
 pub use buffer::Exported;
 pub use dlpack::{Description, Format, to_tensor};
 pub use int_iterator::ints_in;
+pub use like::{ArrayModel, TensorModel};
 pub use objects::{
     entries, entry_addresses, exact_float_at, int_at, item_address, new_int, new_list,
 };

@@ -4,6 +4,7 @@ use std::iter::once;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
+use croupier_core::cpu::prefetch;
 use croupier_core::gather::{Axis, Rows, Side, items_in_copy, join_rows, pad_rows, stack_rows};
 use numpy::{
     PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
@@ -12,7 +13,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::dlpack::Description;
+use super::like::TensorModel;
 use super::source::{ndarray_address, ndarray_axes};
 use crate::cached::{Cached, intern};
 use crate::error::{run, to_python};
@@ -111,32 +112,19 @@ impl<'py> FreshTensor<'py> {
         is_ragged: bool,
         padding: Option<Side>,
     ) -> PyResult<bool> {
-        let Some((first, model)) = samples.first().and_then(|t| Some((t, Description::of(t)?)))
-        else {
-            return Ok(false);
-        };
-        let (py, mut rows) = (first.py(), Vec::with_capacity(samples.len()));
-        let dtype = first.getattr(intern!(py, "dtype"))?;
-        let item_bytes: usize = dtype.getattr(intern!(py, "itemsize"))?.extract()?;
-        let is_floating = dtype.getattr(intern!(py, "is_floating_point"))?.is_truthy()?;
-        samples.iter().take(TENSORS_AHEAD).for_each(|sample| model.prefetch(sample));
+        let Some(model) = samples.first().and_then(TensorModel::of) else { return Ok(false) };
+        let mut rows = Vec::with_capacity(samples.len());
+        samples.iter().take(2 * TENSORS_AHEAD).for_each(|sample| model.prefetch(sample));
         for (at, sample) in samples.iter().enumerate() {
-            if let Some(later) = samples.get(at + TENSORS_AHEAD) {
-                model.prefetch(later);
-            }
-            let Some((address, bytes)) = model.bytes_of_like(sample, is_ragged) else {
+            samples.get(at + 2 * TENSORS_AHEAD).inspect(|later| model.prefetch(later));
+            samples.get(at + TENSORS_AHEAD).inspect(|later| model.prefetch_storage(later));
+            let Some((address, bytes)) = model.elements_of(sample, is_ragged) else {
                 return Ok(false);
             };
-            // `z.conj().imag` is negated lazily, and is contiguous only if it has one element.
-            let may_be_negated = is_floating && bytes == item_bytes;
-            if !model.says_all_of(sample, &dtype)?
-                || (may_be_negated && sample.call_method0(intern!(py, "is_neg"))?.is_truthy()?)
-            {
-                return Ok(false);
-            }
+            (0..bytes.min(256)).step_by(64).for_each(|at| prefetch(address.wrapping_add(at)));
             // SAFETY: these are the elements of a contiguous CPU tensor, which torch's own `stack`
             // would read. Until the copy, only torch's getters run, and they free nothing.
-            rows.push(unsafe { Rows::single(address as *const u8, bytes) });
+            rows.push(unsafe { Rows::single(address, bytes) });
         }
         match padding {
             None => join_rows(&rows, self.bytes()),
@@ -170,7 +158,7 @@ impl<'py> FreshTensor<'py> {
     }
 }
 
-fn is_same_shape(shape: &[usize], model: &[usize], is_ragged: bool) -> bool {
+pub(super) fn is_same_shape(shape: &[usize], model: &[usize], is_ragged: bool) -> bool {
     let skipped = usize::from(is_ragged);
     shape.len() == model.len() && shape.iter().skip(skipped).eq(model.iter().skip(skipped))
 }

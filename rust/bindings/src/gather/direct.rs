@@ -12,14 +12,16 @@ use crate::foreign::StalePlanError;
 pub struct DirectFetch {
     /// Dropped once it is stale, so that it keeps no replaced array alive.
     gather: Option<Py<Gather>>,
+    /// Makes a result of the gathered columns.
+    wrap: Py<PyAny>,
     fallback: Py<PyAny>,
 }
 
 #[pymethods]
 impl DirectFetch {
     #[new]
-    fn new(gather: Py<Gather>, fallback: Py<PyAny>) -> Self {
-        Self { gather: Some(gather), fallback }
+    fn new(gather: Py<Gather>, wrap: Py<PyAny>, fallback: Py<PyAny>) -> Self {
+        Self { gather: Some(gather), wrap, fallback }
     }
 
     #[pyo3(signature = (keys, /))]
@@ -32,7 +34,7 @@ impl DirectFetch {
         let gather = this.borrow().gather.as_ref().map(|gather| gather.bind(py).clone());
         if let (Some(gather), Ok(indices)) = (gather, keys.cast::<PyArray1<i64>>()) {
             match gather.get().columns(indices, None) {
-                Ok(Some(columns)) => return Ok(columns.into_any()),
+                Ok(Some(columns)) => return this.borrow().wrap.bind(py).clone().call1((columns,)),
                 Ok(None) => {}
                 Err(error) if error.is_instance_of::<StalePlanError>(py) => {
                     this.borrow_mut().gather = None;
@@ -46,6 +48,7 @@ impl DirectFetch {
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.gather)?;
+        visit.call(&self.wrap)?;
         visit.call(&self.fallback)
     }
 }

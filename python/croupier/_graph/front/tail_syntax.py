@@ -1,0 +1,174 @@
+"""The tail of a method with unknown code: its last assignments, and its `return`.
+
+Some of the tail's operations can be *deferred* to the end of the batch. Every other expression
+there still runs in its turn, and hands its value to a *slot*.
+"""
+
+import ast
+import contextlib
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from types import CodeType
+
+from croupier._graph.front.syntax import loaded_in, operands_of
+from croupier._inspect.rewriting import HIDDEN, editable
+from croupier._inspect.source_code import Definition
+
+# The hidden variables of the rewritten methods.
+NOTE, SLOT, DEFERRED, IN_HAND = (HIDDEN + each for each in ("note", "slot", "deferred", "in_hand"))
+_VALUE, _MISFIT, _GIVEN = (HIDDEN + each for each in ("value", "misfit", "given"))
+_OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Attribute)
+
+
+class Use(Enum):
+    """What becomes of an expression's value."""
+
+    RETURNED = auto()
+    # That of a deferred operation.
+    OPERAND = auto()
+    # Other code may see it.
+    SEEN = auto()
+
+
+def tail_of(definition: Definition) -> list[ast.Assign | ast.Return]:
+    body, tail = definition.node.body, list[ast.Assign | ast.Return]()
+    for node in reversed(body if isinstance(body, list) else []):
+        match node:
+            case _ if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+                break
+            case ast.Return(ast.expr()) if not tail:
+                tail.append(node)
+            case ast.Assign([ast.Name()]) if tail:
+                tail.insert(0, node)
+            case _:
+                break
+    return tail
+
+
+def target_of(statement: ast.Assign | ast.Return) -> str | None:
+    return statement.targets[0].id if isinstance(statement, ast.Assign) else None  # type: ignore[attr-defined]
+
+
+def value_in(statement: ast.Assign | ast.Return) -> ast.expr:
+    assert statement.value is not None
+    return statement.value
+
+
+def fields_of(node: ast.expr) -> list[ast.expr]:
+    """Those of a tuple, a list or a dict that is written out. Empty for anything else."""
+    if isinstance(node, ast.Dict) and all(isinstance(key, ast.Constant) for key in node.keys):
+        return node.values
+    parts = node.elts if isinstance(node, ast.Tuple | ast.List) else []
+    return [] if any(isinstance(each, ast.Starred) for each in parts) else parts
+
+
+def inputs_of(node: ast.expr) -> list[ast.expr]:
+    """What an operation evaluates first, but for literals. Empty for anything else."""
+    if not isinstance(node, _OPERATIONS):
+        return []
+    if isinstance(node, ast.Call):
+        if any(isinstance(each, ast.GeneratorExp | ast.Lambda | ast.Starred) for each in node.args):
+            return []
+        callee = [] if isinstance(node.func, ast.Attribute) else [node.func]
+        return list(_opened([*callee, *operands_of(node)]))
+    return list(_opened(operands_of(node)))
+
+
+def _opened(nodes: list[ast.expr]) -> Iterator[ast.expr]:
+    for node in nodes:
+        with contextlib.suppress(ValueError, TypeError):
+            ast.literal_eval(node)
+            continue
+        yield from _opened(parts) if (parts := fields_of(node)) else [node]
+
+
+def expressions_in(tail: Sequence[ast.Assign | ast.Return]) -> list[ast.expr]:
+    """All whose values could go to a slot."""
+    nodes = list(map(value_in, tail))
+    for node in nodes:
+        nodes += fields_of(node) or inputs_of(node)
+    return nodes
+
+
+def deferrable(
+    tail: Sequence[ast.Assign | ast.Return], code: CodeType, refused: set[ast.expr]
+) -> set[ast.expr]:
+    """The operations and containers, but for `refused`, whose results no other code sees."""
+    chosen: set[ast.expr] = set()
+    uses: defaultdict[str, list[Use]] = defaultdict(list)
+
+    def visit(node: ast.expr, use: Use) -> None:
+        fields = fields_of(node) if use is Use.RETURNED else []
+        if isinstance(node, ast.Name):
+            uses[node.id].append(use)
+        elif use is not Use.SEEN and node not in refused and (parts := fields or inputs_of(node)):
+            chosen.add(node)
+            for part in parts:
+                visit(part, Use.RETURNED if fields else Use.OPERAND)
+        else:
+            for name in loaded_in([node]):
+                uses[name].append(Use.SEEN)
+
+    for statement in reversed(tail):
+        name, value = target_of(statement), value_in(statement)
+        later = [Use.RETURNED] if name is None else uses.pop(name, [Use.SEEN])
+        is_private = name is None or (name in code.co_varnames and name not in code.co_cellvars)
+        if Use.SEEN in later or not is_private or (name and isinstance(value, ast.Name)):
+            visit(value, Use.SEEN)
+        else:
+            visit(value, Use.RETURNED if later == [Use.RETURNED] else Use.OPERAND)
+    return chosen
+
+
+def observing(definition: Definition, tail: Sequence[ast.Assign | ast.Return]) -> ast.FunctionDef:
+    """The method, with `NOTE(number, value)` in place of each of `expressions_in` its tail."""
+    noted: dict[ast.AST, ast.expr] = {}
+    for number, node in reversed(list(enumerate(expressions_in(tail)))):
+        noted[node] = _filled(f"{NOTE}({number}, _0)", _replaced(node, noted))
+    return _with_tail(definition, len(tail), [_replaced(each, noted) for each in tail])
+
+
+def deferring(
+    definition: Definition, tail: Sequence[ast.Assign | ast.Return], slots: Sequence[ast.expr]
+) -> ast.FunctionDef:
+    """The method, which returns `DEFERRED` unless a slot refuses its value.
+
+    Then the tail runs as it was written, but takes the values so far from `IN_HAND`.
+    """
+    targets = {value_in(each): target_of(each) for each in tail}
+    offers, resumed = [], dict[ast.AST, ast.expr]()
+    for at, node in enumerate(slots):
+        value = f"({name} := _0)" if (name := targets.get(node)) else "_0"
+        offers.append(_filled(f"{SLOT}{at}({_VALUE} := {value}) and {at + 1}", node))
+        resumed[node] = _filled(f"{_GIVEN}[{at}] if {_MISFIT} > {at} else _0", node)
+    offer = ast.BoolOp(ast.Or(), [*offers, ast.Constant(0)])
+    statements: list[ast.stmt] = [
+        ast.If(_filled(f"not ({_MISFIT} := _0)", offer), [ast.Return(_filled(DEFERRED))], []),
+        ast.Expr(_filled(f"({_GIVEN} := {IN_HAND}({_MISFIT} - 1, {_VALUE}))")),
+    ]
+    statements = [ast.copy_location(each, tail[0]) for each in statements]
+    return _with_tail(definition, len(tail), statements + [_replaced(s, resumed) for s in tail])
+
+
+def _filled(template: str, part: ast.expr | None = None) -> ast.expr:
+    """The template's expression with a copy of `part` for `_0`, and with that one's position."""
+    tree = ast.parse(template, mode="eval").body
+    gaps = [each for each in ast.walk(tree) if getattr(each, "id", None) == "_0"]
+    for each in ast.walk(tree):
+        for name in each._attributes:
+            delattr(each, name)
+    filled = _replaced(tree, {gap: copy.deepcopy(part) for gap in gaps if part})
+    return ast.copy_location(filled, part) if part else filled
+
+
+def _replaced(node: ast.AST, replacements: Mapping[ast.AST, ast.expr]) -> ast.expr:
+    """A copy of the tree."""
+    return copy.deepcopy(node, {id(old): new for old, new in replacements.items()})  # type: ignore[return-value]
+
+
+def _with_tail(definition: Definition, length: int, tail: Sequence[ast.AST]) -> ast.FunctionDef:
+    tree = editable(definition)
+    tree.body[-length:] = tail  # type: ignore[assignment]
+    return tree
