@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import add
+from unittest import mock
 
 import croupier
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.utils.data as theirs
+from croupier._run.fetch import whole_batch
 from oracle import assert_matches_torch, is_whole_batch, outcome, run_python
 from torch.autograd import forward_ad
 from torch.utils.data._utils.collate import default_collate_fn_map
@@ -253,3 +255,24 @@ def test_under_the_meta_device(workers):
     with torch.device("meta"):
         under_meta = program()
     assert under_meta == program()
+
+
+class LargeRows(torch.utils.data.Dataset):
+    rows = torch.arange(100 * 8192).view(100, 2, 64, 64) % 251
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, i):
+        x = (self.rows[i].float() / 255 - 0.5) * 2 + torch.rand(())
+        return {"x": x, "volume": x[None].permute(0, 2, 3, 1) + 1, "labels": self.labels[i]}
+
+
+@pytest.mark.parametrize("odd", [2, 0.5])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_large_rows_are_worked_on_in_pieces(odd, workers):
+    dataset = LargeRows()
+    dataset.labels = [(f"row {at}", odd if at == 45 else at) for at in range(100)]
+    with mock.patch.object(whole_batch, "in_pieces", wraps=whole_batch.in_pieces) as spy:
+        assert_matches_torch(lambda data: list(data.DataLoader(dataset, 49, num_workers=workers)))
+    assert spy.call_count == (0 if workers else 2)

@@ -11,6 +11,7 @@ import torch
 import torch.utils.data as theirs
 from croupier import ResumableDataLoader, TransformedDataset, materialize
 from croupier._images import builds, kernel
+from croupier._images.transforms import DRAWING
 from handwritten import assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
 from pictures import IN_MEMORY, N, builtin, noise, random_pipeline, training, write_folder
@@ -364,3 +365,8 @@ def test_code_that_could_notice_that_it_is_fused(body):
         return list(loader), list(loader)
 
     assert_matches_torch(program)
+
+
+def test_every_random_transform_of_torchvision_is_known_to_draw():
+    exported = {name for module in (transforms, v2) for name in dir(module)}
+    assert {name for name in exported if name.startswith("Rand")} <= DRAWING <= exported

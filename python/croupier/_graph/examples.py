@@ -5,7 +5,6 @@ shape and strides it gives, or that it fails. They hold ones, never the dataset'
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from croupier._graph.layouts import View
 from croupier._graph.symbols import UnprovenError
 from croupier._inputs.numbers import NUMPY_ARRAYS
 from croupier._inspect.arrays import TORCH_DTYPES
+from croupier._inspect.samples import leaves_of
 from croupier.collate._columnar import Form
 from croupier.collate._default import NUMBER_DTYPES
 
@@ -48,17 +48,8 @@ def example_like(value: Any) -> Any:
     return np.asarray(example) if isinstance(example, np.generic) else example
 
 
-def leaves_of(example: Any) -> list[Any]:
-    if type(example) not in (list, tuple):
-        return [example]
-    return [leaf for part in example for leaf in leaves_of(part)]
-
-
-def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
-    """The same lists and tuples, with `function` of each of their `leaves_of`."""
-    if type(nested) not in (list, tuple):
-        return function(nested)
-    return type(nested)(map_nested(function, part) for part in nested)
+def is_nested(example: Any) -> bool:
+    return type(example) in (list, tuple)
 
 
 def dtype_of(example: Any) -> torch.dtype:
@@ -97,7 +88,7 @@ def form_of(example: Any) -> Form:
 
 
 def device_of(example: Any) -> torch.device:
-    leaf = leaves_of(example)[0]
+    leaf = next(leaves_of(example, is_nested))
     return leaf.device if isinstance(leaf, torch.Tensor) else torch.device("cpu")
 
 

@@ -16,6 +16,7 @@ import torch
 
 from croupier._inspect.arrays import is_dense
 from croupier._torch.tensors import is_ordinary_tensor
+from croupier._torch.unpatched import origin_of
 
 # A longer container is data, and is not gone through item by item.
 MOST_ITEMS = 256
@@ -88,7 +89,7 @@ def is_constant(value: Any) -> bool:
     if cls is slice:
         return is_constant((value.start, value.stop, value.step))
     if cls is FunctionType:
-        return is_of_library(value.__globals__.get("__name__"))
+        return is_of_library(origin_of(value)[0])
     if isinstance(value, _LIBRARY_CALLABLES):
         return isinstance(getattr(value, "__self__", None), ModuleType | None)
     if isinstance(value, np.number | np.bool_):

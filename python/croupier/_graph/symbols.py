@@ -4,7 +4,7 @@ A constant stands for itself. So does a tuple, list or dict that the code has bu
 hold symbols.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -17,6 +17,7 @@ from croupier._graph.errors import Remedy
 from croupier._graph.layouts import RowLayout
 from croupier._graph.nodes import Register, SourceLine
 from croupier._graph.probes import Answer
+from croupier._inspect.samples import is_builtin_container, leaves_of
 
 
 class UnprovenError(Exception):
@@ -235,9 +236,9 @@ Positions = NDArray[np.int64]
 
 
 def is_per_sample(value: Any) -> bool:
-    if type(value) is slice:
-        return is_per_sample((value.start, value.stop, value.step))
-    if type(value) in (tuple, list, dict):
-        parts: Iterable[Any] = value.values() if type(value) is dict else value
-        return any(map(is_per_sample, parts))
-    return isinstance(value, PER_SAMPLE)
+    return any(
+        is_per_sample((each.start, each.stop, each.step))
+        if type(each) is slice
+        else isinstance(each, PER_SAMPLE)
+        for each in leaves_of(value, is_builtin_container)
+    )

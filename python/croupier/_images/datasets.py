@@ -28,17 +28,12 @@ from croupier._inspect.rewriting import (
     is_rewritable,
 )
 from croupier._inspect.source_code import Definition, definition_of, is_installed
+from croupier._torch.unpatched import is_from
 
 # Code that makes a new transform or function for each sample must not fill the memory.
 _MOST_CALLEES = 256
 _ITS_CALL_METHOD = object()
-
-
-def origin_of(function: object) -> tuple[str, str] | None:
-    """Its module and its name, which a wrapper cannot copy."""
-    if type(function) is not FunctionType:
-        return None
-    return function.__globals__.get("__name__", ""), function.__code__.co_qualname
+_DATASETS = "torchvision.datasets"
 
 
 def holds_transform(dataset: Any) -> bool:
@@ -70,7 +65,7 @@ class Fuser:
             return getitem
         if (reader := self._readers.get(method)) is None:
             # On a worker thread a kernel has its own generator, which the user's code cannot seed.
-            is_safe = GENERATOR.get() is torch.default_generator or _is_torchvisions(method)
+            is_safe = GENERATOR.get() is torch.default_generator or is_from(method, _DATASETS)
             copy = self._rewritten(method) if is_safe and holds_transform(dataset) else None
             reader = self._readers[method] = copy or getitem
         return reader
@@ -96,7 +91,7 @@ class Fuser:
         if is_of_torchvision(callee):
             return Fused(callee)
         if type(callee) is FunctionType:
-            is_users = not is_installed(callee.__code__) or _is_torchvisions(callee)
+            is_users = not is_installed(callee.__code__) or is_from(callee, _DATASETS)
             return (is_users and self._rewritten(callee)) or callee
         call = inspect.getattr_static(type(callee), "__call__", None)
         is_users = type(call) is FunctionType and "__call__" not in getattr(callee, "__dict__", ())
@@ -107,10 +102,6 @@ class Fuser:
         if definition is None or not is_rewritable(code, definition):
             return None
         return bound(_with_hook(code, definition), function, self.hidden)
-
-
-def _is_torchvisions(function: FunctionType) -> bool:
-    return str(function.__globals__.get("__name__")).startswith("torchvision.datasets.")
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from croupier._core import ImageKernel, ImageMoves, ImageStep
 from croupier._images import builds
-from croupier._images.geometry import NoKernelError, image_step
+from croupier._images.geometry import Given
 from croupier._images.pixels import Holder, Kind, Pixels, is_pillow, kind_of, pixels_of
 from croupier._images.transforms import Description
 from croupier._torch.memory import on_heap
@@ -145,7 +145,7 @@ def _can_be_handed_on(run: _Run, known: Sequence[Description]) -> bool:
     # Pillow crops and flips an image sooner than its bytes can be taken out and put back. Padding
     # and converting may drop `info`, or leave the image read-only.
     steps = known[: run.length]
-    keeps_info = all(each.moves_pixels and not each.may_pad for each in steps)
+    keeps_info = all(each.move and not each.may_pad for each in steps)
     return keeps_info and any(each.resizes for each in steps)
 
 
@@ -158,23 +158,23 @@ def _runs(
     is_tensor = torch.is_tensor(ramp)
     for length, (step, description) in enumerate(zip(steps, known, strict=False), 1):
         try:
-            if not description.moves_pixels:
+            if description.move is None:
                 ramp = step(ramp.clone() if isinstance(ramp, torch.Tensor) else ramp)
             elif not _is_result(ramp, channels):
                 break
             elif not (description.is_v2 or is_pillow(ramp) or type(ramp) is torch.Tensor):
                 break  # v1 keeps v2's class of image only if it happens to do nothing.
             else:
-                facts = {"is_pillow": is_pillow(ramp), "has_own_bytes": _has_own_bytes(ramp)}
-                moves.append(image_step(step, description, channels, **facts))
-        except (NoKernelError, TypeError, ValueError, RuntimeError):
+                given = Given(channels, description.is_v2, is_pillow(ramp), _has_own_bytes(ramp))
+                moves.append(description.move(step, given))
+        except Exception:  # The step itself then says what is wrong, if anything is.
             break
         # A later resize would mix the entries, and not the bytes.
         if not _is_result(ramp, channels) or (is_pillow(ramp) and not _has_own_bytes(ramp)):
             break
         is_converted = (description.name, channels) == ("ToTensor", 3) and not is_tensor
         is_laid_out_anew, is_tensor = is_pillow(ramp) or is_converted, torch.is_tensor(ramp)
-        has_known_layout = is_laid_out_anew or (has_known_layout and not description.moves_pixels)
+        has_known_layout = is_laid_out_anew or (has_known_layout and not description.move)
         yield _Run(ramp, moves.copy(), length, has_known_layout)
 
 

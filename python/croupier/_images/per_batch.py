@@ -5,12 +5,8 @@ from typing import Any
 import torch
 
 from croupier._images.fused import unfused
+from croupier._images.transforms import DRAWING
 
-# Besides those whose names begin with `Random`.
-_DRAW_ONCE = {
-    *("ColorJitter", "GaussianBlur", "ElasticTransform", "ScaleJitter", "JPEG"),
-    *("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"),
-}
 _FOR_BATCHES = {"MixUp", "CutMix"}
 
 
@@ -31,8 +27,7 @@ def _first_random(transform: Any) -> str | None:
     limits = getattr(transform, "sigma", None) or getattr(transform, "quality", None)
     if _mixes(transform) or (names & {"GaussianBlur", "JPEG"} and len(set(limits or "ab")) == 1):
         return None
-    is_random = names & _DRAW_ONCE or any(name.startswith("Random") for name in names)
-    return type(transform).__name__ if is_random else None
+    return type(transform).__name__ if names & DRAWING else None
 
 
 def _torchvision_names(transform: Any) -> set[str]:

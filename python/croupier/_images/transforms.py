@@ -3,45 +3,56 @@
 import sys
 from collections.abc import Hashable
 from enum import Enum
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, product, starmap
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from croupier._images import geometry
+from croupier._torch.unpatched import is_from
+
 
 class _Row(NamedTuple):
     # All the attributes of the class. A version may lack some.
     attributes: str = ""
-    moves_pixels: bool = False
-    draws: bool = False
+    # Set if it moves pixels. Any other changes each byte by itself.
+    move: geometry.StepMaker | None = None
     resizes: bool = False
     may_pad: bool = False
 
 
-_moving = partial(_Row, moves_pixels=True)
 _RESAMPLING = " interpolation antialias"
 _PADDING = " padding fill _fill padding_mode"
-# The known classes. One that moves pixels also has a case in `geometry.py`.
+# The classes that have a kernel.
 _TABLE = {
     **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage", "ToPureTensor"), _Row()),
     "ToPILImage": _Row("mode"),
     "ToDtype": _Row("dtype scale"),
     "ConvertImageDtype": _Row("dtype"),
     "Normalize": _Row("mean std inplace"),
-    "Resize": _moving("size max_size" + _RESAMPLING, resizes=True),
-    "RandomResizedCrop": _moving(
-        "size scale ratio _log_ratio" + _RESAMPLING, draws=True, resizes=True
+    "Resize": _Row("size max_size" + _RESAMPLING, geometry.resize, resizes=True),
+    "RandomResizedCrop": _Row(
+        "size scale ratio _log_ratio" + _RESAMPLING, geometry.random_resized_crop, resizes=True
     ),
-    "CenterCrop": _moving("size", may_pad=True),
-    "RandomCrop": _moving("size pad_if_needed" + _PADDING, draws=True, may_pad=True),
-    "Pad": _moving(_PADDING, may_pad=True),
-    "RandomHorizontalFlip": _moving("p", draws=True),
-    "RandomVerticalFlip": _moving("p", draws=True),
+    "CenterCrop": _Row("size", geometry.center_crop, may_pad=True),
+    "RandomCrop": _Row("size pad_if_needed" + _PADDING, geometry.random_crop, may_pad=True),
+    "Pad": _Row(_PADDING, geometry.pad, may_pad=True),
+    "RandomHorizontalFlip": _Row("p", geometry.horizontal_flip),
+    "RandomVerticalFlip": _Row("p", geometry.vertical_flip),
     "Compose": _Row("transforms"),
 }
+_DRAWING = """
+    AugMix AutoAugment ColorJitter ElasticTransform GaussianBlur JPEG RandAugment
+    RandomAdjustSharpness RandomAffine RandomApply RandomAutocontrast RandomChannelPermutation
+    RandomChoice RandomCrop RandomEqualize RandomErasing RandomGrayscale RandomHorizontalFlip
+    RandomInvert RandomIoUCrop RandomOrder RandomPerspective RandomPhotometricDistort
+    RandomPosterize RandomResize RandomResizedCrop RandomRotation RandomShortestSize RandomSolarize
+    RandomVerticalFlip RandomZoomOut ScaleJitter TrivialAugmentWide
+"""
+# Those that draw one augmentation for each call, with a kernel or without.
+DRAWING = frozenset(_DRAWING.split())
 _ATTRIBUTES = {name: row.attributes.split() for name, row in _TABLE.items()}
 
 # What any module has. Hooks show as a difference from this.
@@ -62,10 +73,13 @@ class Description(NamedTuple):
     name: str
     is_v2: bool
     settings: tuple[Hashable, ...]
-    moves_pixels: bool
-    draws: bool
+    move: geometry.StepMaker | None
     resizes: bool
     may_pad: bool
+
+    @property
+    def draws(self) -> bool:
+        return self.name in DRAWING
 
 
 def is_of_torchvision(value: object) -> bool:
@@ -167,12 +181,7 @@ def _are_as_shipped(*functions: Any) -> bool:
 
 @lru_cache
 def _all_from_libraries(functions: tuple[Any, ...]) -> bool:
-    modules = (
-        each.__globals__.get("__name__", "") if type(each) is FunctionType else ""
-        for each in functions
-        if each is not None
-    )
-    return all(name.startswith(("torchvision.", "torch.nn.")) for name in modules)
+    return all(each is None or is_from(each, "torchvision", "torch.nn") for each in functions)
 
 
 def _frozen(value: Any) -> Hashable:

@@ -19,6 +19,7 @@ from croupier._index.skipped_epoch import epoch_of_skipping_loader
 from croupier._index.source import IndexSource, Item
 from croupier._index.torch_draws import draw_key
 from croupier._inputs.numbers import integer, positive
+from croupier._torch.unpatched import is_from
 
 
 class NativeSource(IndexSource):
@@ -31,7 +32,7 @@ class NativeSource(IndexSource):
     def count(self) -> int | None:
         # A subclass's own `__len__` may be untrue, and its `set_epoch` may change any setting.
         cls = type(self.sampler)
-        has_known_len = cls.__len__.__module__.startswith(("torch.utils.data.", "croupier."))
+        has_known_len = is_from(cls.__len__, "torch.utils.data", "croupier")
         has_known_epochs = (
             getattr(cls, "set_epoch", FollowsEpochs.set_epoch) is FollowsEpochs.set_epoch
         )

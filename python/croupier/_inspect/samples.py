@@ -1,7 +1,15 @@
-"""New contents in a container of the user's own type, by the rules of torch's collate."""
+"""The walk over a sample's containers, and new ones of the same types, by torch's rules."""
 
 import copy
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    MutableSequence,
+    Sequence,
+)
 from typing import Any
 
 import numpy as np
@@ -70,19 +78,40 @@ def collated_sequence(model: Sequence[Any], items: list[Any]) -> Any:
     return items if is_plain_tuple else sequence_like(model, items)
 
 
-def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
-    """The same mappings and sequences, with `function` of everything else in them."""
+def is_container(value: object) -> bool:
+    return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
+
+
+def is_builtin_container(value: object) -> bool:
+    return type(value) in (list, tuple, dict)
+
+
+def parts_of(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, Mapping) else container
+
+
+def leaves_of(nested: Any, opens: Callable[[Any], bool] = is_container) -> Iterator[Any]:
+    """All that is in the containers which `opens` accepts, at any depth."""
+    if opens(nested):
+        for part in parts_of(nested):
+            yield from leaves_of(part, opens)
+    else:
+        yield nested
+
+
+def map_leaves(
+    function: Callable[[Any], Any], nested: Any, opens: Callable[[Any], bool] = is_container
+) -> Any:
+    """The same containers, with `function` of each of those leaves."""
+    if not opens(nested):
+        return function(nested)
+    parts = [map_leaves(function, part, opens) for part in parts_of(nested)]
     if isinstance(nested, Mapping):
-        return mapping_like(
-            nested, {key: map_leaves(function, part) for key, part in nested.items()}
-        )
-    if isinstance(nested, Sequence) and not isinstance(nested, str | bytes):
-        return sequence_like(nested, [map_leaves(function, part) for part in nested])
-    return function(nested)
+        return mapping_like(nested, dict(zip(nested, parts, strict=True)))
+    return sequence_like(nested, parts)
 
 
 def is_plain_data(sample: Any) -> bool:
     """Whether collating it runs none of the user's code."""
-    if type(sample) in (list, tuple, dict) or is_namedtuple(sample):
-        return all(map(is_plain_data, sample.values() if type(sample) is dict else sample))
-    return type(sample) in _PLAIN_LEAVES or isinstance(sample, np.number)
+    leaves = leaves_of(sample, lambda each: is_builtin_container(each) or is_namedtuple(each))
+    return all(type(each) in _PLAIN_LEAVES or isinstance(each, np.number) for each in leaves)

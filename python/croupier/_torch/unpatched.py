@@ -1,7 +1,21 @@
-"""Telling the code that a fast path stands in for from a user's replacement of it."""
+"""Telling the code that a fast path stands in for from a user's replacement of it.
 
-import sys
+All go by the module whose globals a function has, which `functools.wraps` cannot copy.
+"""
+
 from types import FunctionType, ModuleType
+
+
+def origin_of(function: object) -> tuple[str, str]:
+    """Its module and its name. Both are empty unless it is written in Python."""
+    if type(function) is not FunctionType:
+        return "", ""
+    return str(function.__globals__.get("__name__")), function.__code__.co_qualname
+
+
+def is_from(function: object, *packages: str) -> bool:
+    """Whether one of these modules, or one inside them, has defined it."""
+    return f"{origin_of(function)[0]}.".startswith(tuple(f"{each}." for each in packages))
 
 
 def unpatched(owner: type | ModuleType | None, name: str) -> object:
@@ -10,13 +24,7 @@ def unpatched(owner: type | ModuleType | None, name: str) -> object:
     Comparing with the result at each pass catches overrides and later monkeypatches. This check
     catches the monkeypatches that were made before Croupier was imported.
     """
-    if (function := getattr(owner, name, None)) is None:
+    if owner is None or (function := getattr(owner, name, None)) is None:
         return object()
-    if isinstance(owner, type):
-        author = next(base for base in owner.__mro__ if name in vars(base))
-        owner = sys.modules[author.__module__]
-    if isinstance(function, FunctionType) and function.__globals__ is getattr(
-        owner, "__dict__", None
-    ):
-        return function
-    return object()
+    authors = (base.__module__ for base in getattr(owner, "__mro__", ()) if name in vars(base))
+    return function if origin_of(function)[0] == next(authors, owner.__name__) else object()

@@ -3,6 +3,7 @@ from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
+from croupier._inspect.samples import parts_of
 from croupier.collate._context import CURRENT, warn
 from croupier.collate._default import default_collate
 from croupier.collate._walk import Field, require_batch
@@ -74,7 +75,7 @@ def _parts(value: object) -> Mapping[Any, Any] | Sequence[Any] | None:
 def _holds_none(value: object) -> bool:
     if (parts := _parts(value)) is None:
         return value is None
-    members = parts.values() if isinstance(parts, Mapping) else parts
+    members = parts_of(parts)
     # Looking at types first spares a call for each token of a long list.
     types = set(map(type, members))
     if type(None) in types:
@@ -87,6 +88,6 @@ def _path_to_none(value: object) -> tuple[Hashable, ...]:
     if (parts := _parts(value)) is None:
         return ()
     names = parts if isinstance(parts, Mapping) else getattr(parts, "_fields", range(len(parts)))
-    members = parts.values() if isinstance(parts, Mapping) else parts
+    members = parts_of(parts)
     name, part = next(pair for pair in zip(names, members, strict=True) if _holds_none(pair[1]))
     return (name, *_path_to_none(part))

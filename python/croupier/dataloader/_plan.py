@@ -22,6 +22,7 @@ from croupier._torch.loader import (
     index_sampler_of,
     why_torch_fetches,
 )
+from croupier._torch.unpatched import origin_of
 from croupier.dataloader._carrier import Options
 
 # Below this size, a copy to the GPU is quicker than switching streams.
@@ -38,8 +39,7 @@ _SEEDING_FUNCTIONS = {
 
 def only_seeds(worker_init_fn: Any) -> bool:
     function = worker_init_fn.func if type(worker_init_fn) is partial else worker_init_fn
-    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
-    return name in _SEEDING_FUNCTIONS and not hasattr(function, "__wrapped__")
+    return origin_of(function) in _SEEDING_FUNCTIONS
 
 
 def require_usable_workers(loader: HookedLoader[Any], method: object) -> None:

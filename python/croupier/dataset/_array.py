@@ -3,7 +3,7 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._inspect.samples import map_leaves
+from croupier._inspect.samples import leaves_of, map_leaves
 from croupier.dataset._as_column import as_column
 from croupier.dataset._memmaps import MapsByPath
 
@@ -56,9 +56,7 @@ class ArrayDataset(MapsByPath, torch_data.Dataset[Any]):
 
 
 def _rows_in(part: Any) -> int:
-    while isinstance(part, Mapping | Sequence) and not isinstance(part, str):
-        part = next(iter(part.values() if isinstance(part, Mapping) else part))
-    return len(part)
+    return len(next(leaves_of(part)))
 
 
 def nested_array_dataset(arrays: Any) -> ArrayDataset:

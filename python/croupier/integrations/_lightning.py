@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from croupier._inspect.samples import leaves_of
 from croupier._resume.checkpoint import to_state
 from croupier._resume.progress import Progress
 from croupier._torch.private import lacks, version_error
@@ -65,16 +66,11 @@ class _LoaderHooks:
 
 
 def _loaders_of(trainer: Any) -> list[Any]:
-    return _flattened(trainer.train_dataloader)
-
-
-def _flattened(loaders: Any) -> list[Any]:
     """In the order of Lightning's checkpoints."""
-    if isinstance(loaders, Mapping):
-        loaders = list(loaders.values())
-    if not isinstance(loaders, list | tuple):
-        return [] if loaders is None else [loaders]
-    return [each for part in loaders for each in _flattened(part)]
+    loaders = leaves_of(
+        trainer.train_dataloader, lambda each: isinstance(each, Mapping | list | tuple)
+    )
+    return [each for each in loaders if each is not None]
 
 
 def _fetcher_ahead(trainer: Any) -> Any:

@@ -1,8 +1,13 @@
 //! A list of image transforms as one kernel: first its draws, and then its pixels.
 
+use std::sync::Arc;
+
+use croupier_core::image::transforms::{
+    CenterCrop, Pad, RandomCrop, RandomFlip, RandomResizedCrop, Resize, Target,
+};
 use croupier_core::image::{
-    Border, Draws, Filter, Job, Move, Padding, PassOrder, Pixels, Size, Step, Table, Target, draw,
-    render, work_of,
+    Border, Draws, Filter, Job, Move, Padding, PassOrder, Pixels, Size, Step, Table, draw, render,
+    work_of,
 };
 use croupier_core::random::Mt19937;
 use pyo3::exceptions::PyValueError;
@@ -18,7 +23,7 @@ type Fill = Option<[u8; 3]>;
 /// What one transform does to the places of pixels.
 #[pyclass(module = "croupier._core", frozen, from_py_object)]
 #[derive(Clone)]
-pub struct ImageStep(Step);
+pub struct ImageStep(Arc<dyn Step>);
 
 fn border(fill: Fill) -> Border {
     fill.map_or(Border::Reflect, Border::Constant)
@@ -32,22 +37,22 @@ fn filter(is_bicubic: bool) -> Filter {
 impl ImageStep {
     #[staticmethod]
     fn pad(padding: Padding, fill: Fill) -> Self {
-        Self(Step::Pad(padding, border(fill)))
+        Self(Arc::new(Pad(padding, border(fill))))
     }
 
     #[staticmethod]
     fn resize(size: Size, is_bicubic: bool) -> Self {
-        Self(Step::Resize(Target::Exact(size), filter(is_bicubic)))
+        Self(Arc::new(Resize(Target::Exact(size), filter(is_bicubic))))
     }
 
     #[staticmethod]
     fn resize_shorter(side: usize, max_size: Option<usize>, is_bicubic: bool) -> Self {
-        Self(Step::Resize(Target::Shorter(side, max_size), filter(is_bicubic)))
+        Self(Arc::new(Resize(Target::Shorter(side, max_size), filter(is_bicubic))))
     }
 
     #[staticmethod]
     fn center_crop(size: Size, may_pad: bool) -> Self {
-        Self(Step::CenterCrop { size, may_pad })
+        Self(Arc::new(CenterCrop { size, may_pad }))
     }
 
     #[staticmethod]
@@ -58,12 +63,12 @@ impl ImageStep {
         fill: Fill,
         is_v2: bool,
     ) -> Self {
-        Self(Step::RandomCrop { size, padding, pad_if_needed, border: border(fill), is_v2 })
+        Self(Arc::new(RandomCrop { size, padding, pad_if_needed, border: border(fill), is_v2 }))
     }
 
     #[staticmethod]
     fn random_flip(p: f32, is_vertical: bool) -> Self {
-        Self(Step::RandomFlip { p, is_vertical })
+        Self(Arc::new(RandomFlip { p, is_vertical }))
     }
 
     #[staticmethod]
@@ -74,7 +79,13 @@ impl ImageStep {
         log_ratio: [f32; 2],
         is_bicubic: bool,
     ) -> Self {
-        Self(Step::RandomResizedCrop { size, scale, ratio, log_ratio, filter: filter(is_bicubic) })
+        Self(Arc::new(RandomResizedCrop {
+            size,
+            scale,
+            ratio,
+            log_ratio,
+            filter: filter(is_bicubic),
+        }))
     }
 }
 
@@ -130,7 +141,7 @@ impl Draws for TorchDraws<'_, '_> {
 
 #[pyclass(module = "croupier._core", frozen)]
 pub struct ImageKernel {
-    steps: Vec<Step>,
+    steps: Vec<Arc<dyn Step>>,
     table: Table,
     order: PassOrder,
     is_fused: bool,

@@ -6,7 +6,7 @@ from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.collate import read_collate
 from croupier._graph.front.containers import compile_dataset
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
-from croupier._graph.lower.structure import leaves_of
+from croupier._graph.lower.structure import fields_in
 from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
 from croupier.collate import default_collate
 from croupier.collate._pad import takes_columns
@@ -38,6 +38,6 @@ def compile_batches(
         (result := compiled(layout)).collate = reading.for_batches()
     else:
         result = compiled(BatchLayout.COLUMNAR)
-        result.collate = reading.for_fields(leaves_of(result.structure))
+        result.collate = reading.for_fields(fields_in(result.structure))
     result.need_for_workers = "collate_fn has code of its own"
     return result

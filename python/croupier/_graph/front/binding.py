@@ -5,12 +5,14 @@ from typing import Any
 
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.advice import advice_for
+from croupier._graph.front.outputs import is_filled
 from croupier._graph.front.proof import Proof, proof_for
 from croupier._graph.lower.builder import Context, PlanBuilder, PlanNode
 from croupier._graph.lower.structure import Computed, Fields, Structure
 from croupier._graph.lower.tape import Program, run
 from croupier._graph.probes import Guard
 from croupier._graph.trace import MOST_INDICES, Input
+from croupier._inspect.samples import leaves_of, parts_of
 
 # Up to this size, the gather finds an entry of a dict by its place, without a call.
 _SMALL_DICT = 32
@@ -28,7 +30,7 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
             f"{limit} on",
             advice_for(dataset),
         )
-    inputs = _columns_in(proof.columns) if proof.columns is not None else list(proof.inputs)
+    inputs = list(proof.inputs if proof.columns is None else leaves_of(proof.columns, is_filled))
     number, columns = builder.add_columns(
         [_column(builder, each, answers, path) for each in inputs]
     )
@@ -39,6 +41,7 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
     builder.holders += answers
     builder.has_own_draws |= proof.has_own_draws
     builder.fewest_samples = max(builder.fewest_samples, proof.fewest_samples)
+    builder.piece_rows = min(builder.piece_rows, proof.piece_rows)
     builder.profiles[proof.profile] = None
     structure: Structure
     if proof.columns is not None:
@@ -61,22 +64,12 @@ def _length(dataset: Any) -> int:
         return 0
 
 
-def _columns_in(sample: Any) -> list[Input]:
-    if type(sample) not in (tuple, list, dict):
-        return [sample.column]
-    return [
-        each
-        for part in (sample.values() if type(sample) is dict else sample)
-        for each in _columns_in(part)
-    ]
-
-
 def _structure(builder: PlanBuilder, sample: Any, columns: Any) -> Structure:
-    if type(sample) not in (tuple, list, dict):
+    if not is_filled(sample):
         return next(columns)  # type: ignore[no-any-return]
     builder.sample_types.add(type(sample))
     keys = tuple(sample) if isinstance(sample, Mapping) else None
-    parts = [_structure(builder, part, columns) for part in (sample.values() if keys else sample)]
+    parts = [_structure(builder, part, columns) for part in parts_of(sample)]
     return Fields(tuple(parts), keys, None, {})
 
 

@@ -18,6 +18,7 @@ from croupier._graph.ops.stackers import COLLATE, STACKERS, Collated, Stacker
 from croupier._graph.probes import is_constant
 from croupier._inspect.rewriting import HOOK, bound, compiled, editable, is_rewritable
 from croupier._inspect.source_code import Definition, definition_of, is_installed
+from croupier._torch.unpatched import is_from
 from croupier.collate._columnar import Packed, Records
 
 _DEEPEST_CALL = 3
@@ -111,7 +112,7 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
 
 
 def _is_of_library(function: FunctionType) -> bool:
-    is_ours = str(function.__globals__.get("__name__")).startswith("croupier.")
+    is_ours = is_from(function, "croupier")
     return is_ours or is_constant(function) or is_installed(function.__code__)
 
 

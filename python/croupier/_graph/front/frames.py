@@ -7,6 +7,7 @@ from typing import Any
 
 from croupier._graph.front.objects import value_of
 from croupier._graph.nodes import SourceLine
+from croupier._inspect.samples import is_builtin_container, parts_of
 from croupier._inspect.source_code import Definition
 
 
@@ -43,16 +44,12 @@ class Frame:
 
 def containers_in(values: Iterable[Any]) -> list[Any]:
     """The lists, tuples and dicts that the code has built, at any depth."""
-    found = {id(each): each for each in values if type(each) in (list, tuple, dict)}
+    found = {id(each): each for each in values if is_builtin_container(each)}
     for container in (containers := list(found.values())):
         for part in parts_of(container):
-            if type(part) in (list, tuple, dict) and id(part) not in found:
+            if is_builtin_container(part) and id(part) not in found:
                 containers.append(found.setdefault(id(part), part))
     return containers
-
-
-def parts_of(container: Any) -> Iterable[Any]:
-    return container.values() if type(container) is dict else container
 
 
 def saved_contents(namespaces: Iterable[dict[Any, Any]]) -> Callable[[], None]:

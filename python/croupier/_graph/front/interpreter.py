@@ -17,7 +17,7 @@ from croupier._graph.errors import NotGatherableError, Remedy
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.front.calls import MAPPING_METHODS, Builtins
 from croupier._graph.front.fragments import Cutter, Scope
-from croupier._graph.front.frames import Frame, containers_in, parts_of, saved_contents
+from croupier._graph.front.frames import Frame, containers_in, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
 from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
 from croupier._graph.front.syntax import names_read_outside, operands_of
@@ -36,8 +36,9 @@ from croupier._graph.symbols import (
     is_per_sample,
 )
 from croupier._graph.trace import Trace
-from croupier._images.datasets import origin_of
+from croupier._inspect.samples import parts_of
 from croupier._inspect.source_code import definition_of, is_installed, runs_later
+from croupier._torch.unpatched import origin_of
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12
@@ -90,7 +91,7 @@ class Interpreter:
             return function(self._trace, *arguments, **options)
         if type(callee) is Method:
             return self._builtins.call_method(callee, list(arguments), options)
-        if origin_of(value_of(callee)) == origin_of(os.path.join):
+        if origin_of(value_of(callee)) == (os.path.__name__, "join"):
             return items.joined_path(self._trace, *arguments, **options)
         if is_constant(callee) and callee in FUNCTIONS:
             return operate(self._trace, callee, list(arguments), options)

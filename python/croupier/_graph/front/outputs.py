@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from croupier._graph.symbols import (
 )
 from croupier._graph.trace import Input, Trace
 from croupier._inspect.arrays import stacks_channels_last
-from croupier._inspect.samples import is_plain_data
+from croupier._inspect.samples import is_builtin_container, is_plain_data, leaves_of, map_leaves
 from croupier.collate._columnar import Form, Packed, Records
 from croupier.collate._default import default_leaf
 from croupier.collate._walk import Field, Leaf, walk
@@ -41,38 +42,26 @@ _ALIGNMENT = 64
 
 
 def as_columns(trace: Trace, sample: Any) -> Any:
-    """The sample with a column of the gather for each array, or None if it needs any step."""
-    if type(sample) in (tuple, list, dict):
-        parts = [
-            as_columns(trace, part)
-            for part in (sample.values() if type(sample) is dict else sample)
-        ]
-        if not parts or any(part is None for part in parts):
-            return None
-        return (
-            dict(zip(sample, parts, strict=True)) if type(sample) is dict else type(sample)(parts)
-        )
-    if (
-        type(sample) is not Array
-        or not sample.rows
-        or not (column := input_for(trace, sample.rows))
-    ):
+    """The sample with an `Input` of the gather for each array, or None if it needs any step."""
+    columns = map_leaves(partial(_as_column, trace), sample, is_filled)
+    return None if None in leaves_of(columns, is_filled) else columns
+
+
+def is_filled(value: Any) -> bool:
+    return is_builtin_container(value) and bool(value)
+
+
+def _as_column(trace: Trace, field: Any) -> Input | None:
+    if type(field) is not Array or not field.rows or not (column := input_for(trace, field.rows)):
         return None
-    if sample.is_raw_row:
+    if field.is_raw_row:
         column = column._replace(keeps_memory_format=True)
-    elif type(example := _collatable(trace, sample)) is list or _is_channels_last(trace, example):
+    elif type(example := _collatable(trace, field)) is list or _is_channels_last(trace, example):
         return None
     else:
         column = column._replace(gives_tensors=isinstance(example, torch.Tensor))
-    trace.unread.pop(sample.rows.lookup, None)
-    return _Leaf(column)
-
-
-class _Leaf:
-    """An `Input` is a tuple, which would pass for a container."""
-
-    def __init__(self, column: Input) -> None:
-        self.column = column
+    trace.unread.pop(field.rows.lookup, None)
+    return column
 
 
 class Outputs:
@@ -104,7 +93,7 @@ class Outputs:
     def of(self, sample: Any, path: tuple[Hashable, ...] = ()) -> tuple[Register, str]:
         """The batch, and a description of it."""
         trace = self._trace
-        if type(sample) in (tuple, list, dict) and sample:
+        if is_filled(sample):
             trace.sample_types.add(type(sample))
             keys = tuple(sample) if type(sample) is dict else None
             entries = sample.items() if keys else enumerate(sample)

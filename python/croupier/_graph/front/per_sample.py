@@ -12,13 +12,14 @@ import numpy as np
 
 from croupier._graph.examples import ARRAY_TYPES, example_like
 from croupier._graph.front.fragments import Fragment
-from croupier._graph.front.frames import Frame, containers_in, parts_of
+from croupier._graph.front.frames import Frame, containers_in
 from croupier._graph.front.objects import value_of
 from croupier._graph.lower.rehearsal import rehearse
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import draws, each
 from croupier._graph.symbols import Array, Item, Memory, Shared, UnprovenError, is_per_sample
 from croupier._graph.trace import Trace
+from croupier._inspect.samples import parts_of
 
 # Past this many, as in an unrolled loop, one larger fragment is faster.
 _MOST_FRAGMENTS = 24

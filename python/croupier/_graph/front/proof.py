@@ -1,5 +1,6 @@
 """Proving what a dataset's subscript gives, once for each class and kind of contents."""
 
+import sys
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from croupier._graph.front.objects import class_attribute, value_of
 from croupier._graph.front.outputs import Outputs, as_columns
 from croupier._graph.front.recogniser import recognise
 from croupier._graph.lower.builder import BatchLayout, Context
+from croupier._graph.lower.pieces import FEWEST_ROWS, PIECE_BYTES
 from croupier._graph.lower.structure import Leaf
 from croupier._graph.lower.tape import Profile, Step, lowered, with_draws_in_order
 from croupier._graph.nodes import Mode, Register
@@ -23,7 +25,8 @@ from croupier._inspect.samples import map_leaves
 from croupier.dataset._transformed import TransformedPart
 
 _MOST_FOR_A_CLASS = 16
-# For one sample. Past this, Python's overhead is slight beside a batch's trips through memory.
+# For one sample, in a batch that cannot be made in pieces. Past this, Python's overhead is slight
+# beside the batch's trips through memory.
 _MOST_TEMPORARY_BYTES = 2**16
 
 
@@ -56,6 +59,7 @@ class Proof:
     draws: bool = False
     has_own_draws: bool = False
     fewest_samples: int = 1
+    piece_rows: int = sys.maxsize
     profile: Profile = field(default_factory=lambda: Profile(()))
     is_slow_to_read: bool = False
     need_for_workers: str | None = None
@@ -121,7 +125,10 @@ def _lower(trace: Trace, proof: Proof) -> None:
     modes, sizes = {node.mode for node in trace.nodes}, trace.array_bytes
     if trace.draws and Mode.DRAWS_FROM_TORCH in modes:
         raise UnprovenError("a random transform and other code would take their draws in turns")
-    if sum(sizes) - max(sizes, default=0) > _MOST_TEMPORARY_BYTES:
+    temporary_bytes = sum(sizes) - max(sizes, default=0)
+    if temporary_bytes and trace.context.layout is not BatchLayout.COLUMNAR:
+        proof.piece_rows, temporary_bytes = PIECE_BYTES // max(sizes), 0
+    if temporary_bytes > _MOST_TEMPORARY_BYTES or proof.piece_rows < FEWEST_ROWS:
         raise UnprovenError("its arrays are so large that each is best finished while in the cache")
     proof.has_own_draws = any(mode.draws for mode in modes)
     proof.draws = trace.draws or proof.has_own_draws

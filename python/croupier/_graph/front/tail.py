@@ -28,6 +28,7 @@ from croupier._graph.probes import Answer, Probe, is_constant, signature
 from croupier._graph.symbols import Array, Item, Memory
 from croupier._graph.trace import Input, Trace
 from croupier._inspect.arrays import stacks_channels_last
+from croupier._inspect.samples import leaves_of
 from croupier._inspect.source_code import Definition
 
 # On tensors, these raise and warn for no value.
@@ -155,7 +156,12 @@ class _Tracer:
                 self._slots.append(Slot(value, Keep.NOTHING))
         if not self._origins:
             return None
-        self._require_own_memory(self._variables[None])
+        # torch reads a view only as it collates, when later samples may have changed it.
+        for field in leaves_of(self._variables[None]):
+            if type(field) is Array and (
+                not field.memory.is_fresh or stacks_channels_last(field.example)
+            ):
+                raise _RefusedError(self._origins[field])
         output, _ = Outputs(trace).of(self._variables[None])
         steps, inputs = lowered(trace.nodes, output), list(trace.inputs.values())
         program = Program(None, steps, trace.registers, inputs, output, Profile(trace.nodes))
@@ -173,15 +179,6 @@ class _Tracer:
         if isinstance(node, ast.Dict):
             return dict(zip(map(ast.literal_eval, node.keys), fields, strict=True))  # type: ignore[arg-type]
         return tuple(fields) if isinstance(node, ast.Tuple) else fields
-
-    def _require_own_memory(self, field: Any) -> None:
-        """torch reads a view only as it collates, when later samples may have changed it."""
-        if type(field) is Array:
-            if not field.memory.is_fresh or stacks_channels_last(field.example):
-                raise _RefusedError(self._origins[field])
-        elif type(field) is not Item:
-            for part in field.values() if type(field) is dict else field:
-                self._require_own_memory(part)
 
     def _result(self, node: ast.expr) -> Array:
         trace = self._trace

@@ -1,6 +1,7 @@
 """A gather plan, and building one from its arrays up."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
@@ -97,6 +98,8 @@ class CompiledDataset:
     # See `Trace`.
     need_for_workers: str | None
     fewest_samples: int
+    # A larger batch is made in pieces of so many rows.
+    piece_rows: int
     # Whether more than an image kernel draws.
     has_own_draws: bool
     profiles: list[Profile]
@@ -150,7 +153,7 @@ class PlanBuilder:
         self.holders: list[Any] = []
         self.tables: list[Any] = []
         self.need_for_workers: str | None = None
-        self.fewest_samples, self.has_own_draws = 1, False
+        self.fewest_samples, self.piece_rows, self.has_own_draws = 1, sys.maxsize, False
         self.profiles: dict[Profile, None] = {}
         self._arrays: list[Any] = []
 
@@ -246,6 +249,7 @@ class PlanBuilder:
             self.tables,
             self.need_for_workers,
             self.fewest_samples,
+            self.piece_rows if all(each.device is None for each in columns) else sys.maxsize,
             self.has_own_draws,
             list(self.profiles),
         )

@@ -73,7 +73,7 @@ def columns_of(structure: Structure) -> list[Column]:
     return columns
 
 
-def leaves_of(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
+def fields_in(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
     if isinstance(structure, Column):
         axes = len(structure.row_shape)
         return [Leaf(path, axes, structure.is_numpy and not axes)]
@@ -81,7 +81,7 @@ def leaves_of(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Lea
         return [each._replace(path=(*path, *each.path)) for each in structure.leaves]
     keys = structure.keys or range(len(structure.parts))
     parts = zip(keys, structure.parts, strict=True)
-    return [each for key, part in parts for each in leaves_of(part, (*path, key))]
+    return [each for key, part in parts for each in fields_in(part, (*path, key))]
 
 
 def drawing_programs(structure: Structure) -> int:

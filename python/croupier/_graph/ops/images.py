@@ -26,7 +26,6 @@ from croupier._graph.symbols import (
 )
 from croupier._graph.trace import Trace
 from croupier._images import builds
-from croupier._images.datasets import origin_of
 from croupier._images.files import Opener, decoded, open_by_file_object, open_by_path
 from croupier._images.fused import Fused, unfused
 from croupier._images.kernel import Kernel, kernel_for
@@ -42,6 +41,7 @@ from croupier._images.transforms import describe, is_of_torchvision, steps_of, u
 from croupier._torch.memory import on_heap
 from croupier._torch.private import lacks
 from croupier._torch.tensors import from_dlpack_capsule
+from croupier._torch.unpatched import origin_of
 from croupier.collate._context import current_allocator
 from croupier.dataset._packed import ImageArray
 

@@ -18,7 +18,6 @@ from croupier._graph.examples import (
     ARRAY_TYPES,
     dtype_of,
     example_like,
-    leaves_of,
     shape_of,
 )
 from croupier._graph.nodes import SOURCES, GuardFailedError, Mode, Register
@@ -26,6 +25,7 @@ from croupier._graph.probes import Guard, Summary, is_constant, signature
 from croupier._graph.symbols import Array, Item, Memory, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
+from croupier._inspect.samples import leaves_of, map_leaves
 from croupier._torch.memory import on_heap
 from croupier.collate._context import current_allocator
 from croupier.collate._default import NUMBER_DTYPES, stack_small_tensors
@@ -241,7 +241,8 @@ def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
     """With `as_floats`, ints and floats may be mixed at will, since all will be made floats."""
     if not all(map(is_small, item.examples)):
         raise UnprovenError("a list holds arrays that are too large to copy for one operation")
-    example, memory = (_with_floats if as_floats else example_like)(item.example), item.memory
+    example = map_leaves(lambda _: 1.0, item.example) if as_floats else example_like(item.example)
+    memory = item.memory
     if not (shape := shape_of(example)):
         if as_floats:
             register = trace.step(_as_floats, item.register)
@@ -260,10 +261,6 @@ def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
         rows = trace.step(_as_rows, rows, lengths, shape[1:])
     varies = len({len(each) for each in item.examples}) > 1
     return Array.of(example, rows, memory=memory, lengths=lengths, varies=varies)
-
-
-def _with_floats(example: Any) -> Any:
-    return type(example)(map(_with_floats, example)) if type(example) in (list, tuple) else 1.0
 
 
 def _stack(trace: Trace, objects: Register, example: Any) -> Register:

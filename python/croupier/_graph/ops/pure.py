@@ -16,6 +16,7 @@ import torch.nn.functional
 
 from croupier._graph.ops import table
 from croupier._graph.probes import is_constant
+from croupier._torch.unpatched import is_from
 
 # These have the same name as a method, in torch and in NumPy, as far as each has them.
 _NEW_ARRAY = """
@@ -61,8 +62,7 @@ FUNCTIONS: dict[Any, bool] = dict.fromkeys(table.FUNCTIONS, False) | {
     for module, row in _ROWS.items()
     for names, is_new in zip(row, (True, False), strict=True)
     for function in (getattr(module, name, None) for name in names.split())
-    if function is not None
-    and (is_constant(function) or getattr(function, "__module__", None) == "re")
+    if function is not None and (is_constant(function) or is_from(function, "re"))
 }
 METHODS: dict[str, bool] = {
     **dict.fromkeys(

@@ -1,4 +1,4 @@
-"""The kinds of function that have a batched form. `operations.py` says which is which."""
+"""The kinds of function that have a batched form. `table.py` says which is which."""
 
 import operator
 from collections.abc import Callable
@@ -12,8 +12,7 @@ import torch
 from croupier._graph.examples import (
     device_of,
     dtype_of,
-    leaves_of,
-    map_nested,
+    is_nested,
     shape_of,
     shares_memory,
     size_of,
@@ -23,6 +22,7 @@ from croupier._graph.ops.casts import cast
 from croupier._graph.ops.numbers import as_array, refuse_unless_same_device
 from croupier._graph.symbols import Array, Cells, Item, Memory, UnprovenError
 from croupier._graph.trace import Trace
+from croupier._inspect.samples import leaves_of, map_leaves
 
 _CONVERSION_OPTIONS = {"dtype", "copy", "device", "ndmin", "non_blocking", "memory_format", "order"}
 
@@ -44,7 +44,7 @@ class Call:
 
     @property
     def constants(self) -> list[Any]:
-        return leaves_of([*self.arguments, *self.options.values()])
+        return list(leaves_of([*self.arguments, *self.options.values()], is_nested))
 
 
 Rule = Callable[[Trace, Call, Any], Any]
@@ -121,9 +121,9 @@ def _converted(call: Call, example: Any) -> Any:
 
 def _makes_floats(call: Call, item: Item) -> bool:
     """Whether Python's ints and floats give the same result, so that a list may mix them."""
-    if not {int, float}.issuperset(map(type, leaves_of(item.example))):
+    if not {int, float}.issuperset(map(type, leaves_of(item.example, is_nested))):
         return False
-    ones = map_nested(lambda _: 1, item.example), map_nested(lambda _: 1.0, item.example)
+    ones = map_leaves(lambda _: 1, item.example), map_leaves(lambda _: 1.0, item.example)
     one, other = (dtype_of(_converted(call, each)) for each in ones)
     return one == other and one.is_floating_point
 
@@ -136,7 +136,7 @@ def _from_parts(trace: Trace, call: Call, nested: Any) -> Array:
         arrays.append(ragged.fixed(trace, as_array(trace, part)))
         return arrays[-1].example
 
-    result = call(map_nested(example, nested))
+    result = call(map_leaves(example, nested, is_nested))
     if size_of(result) != sum(size_of(each.example) for each in arrays):
         raise UnprovenError("a conversion changes the number of elements")
     return _joined(trace, arrays, result, shapes.numbered(np.empty(shape_of(result))), True)

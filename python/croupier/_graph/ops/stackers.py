@@ -15,11 +15,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from croupier import _core
 from croupier._graph.probes import is_constant
-from croupier._images.datasets import origin_of
 from croupier._inspect.arrays import is_raw_cpu_tensor, stacks_channels_last
 from croupier._torch.collate_rules import DEFAULT_COLLATE
 from croupier._torch.memory import on_heap
 from croupier._torch.tensors import default_device_type, intercepts_operations
+from croupier._torch.unpatched import origin_of
 from croupier.collate._columnar import Form, Packed, Records
 from croupier.collate._default import (
     NUMBER_DTYPES,

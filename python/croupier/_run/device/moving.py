@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-from croupier._inspect.samples import attributes_of, mapping_like, sequence_like
+from croupier._inspect.samples import (
+    attributes_of,
+    is_container,
+    mapping_like,
+    parts_of,
+    sequence_like,
+)
 
 _ATOMS = (str, bytes, bytearray, UserString, range, int, float, type, type(None))
 
@@ -54,11 +60,4 @@ def _holds_tensors(value: Any) -> bool:
         return False
     if dataclasses.is_dataclass(value):
         value = attributes_of(value)
-    parts = (
-        value.values()
-        if isinstance(value, Mapping)
-        else value
-        if isinstance(value, Sequence)
-        else ()
-    )
-    return any(map(_holds_tensors, parts))
+    return is_container(value) and any(map(_holds_tensors, parts_of(value)))

@@ -13,6 +13,7 @@ from croupier._core import DirectFetch, StalePlanError, has_only_type
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.batches import compile_batches
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
+from croupier._graph.lower.pieces import in_pieces
 from croupier._graph.lower.structure import is_computed
 from croupier._graph.nodes import GuardFailedError
 from croupier._images.kernel import GENERATOR
@@ -21,7 +22,7 @@ from croupier._inputs.numbers import IndexArray, as_index_array, index_type_of
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher, blame
 from croupier._run.result import Result
-from croupier._torch.memory import Allocator
+from croupier._torch.memory import Allocator, on_heap
 
 # What a step raises for a batch that it cannot make. A signal handler's timeout is not among them.
 _DATA_ERRORS = (
@@ -104,23 +105,21 @@ class WholeBatchFetcher:
             try:
                 if not is_index_array and compiled.needs_index_type:
                     self._require_index_type(keys, compiled)
-                if self._allocate is None:
-                    tensors = self._gather(indices)
+                if len(indices) > 2 * compiled.piece_rows:
+                    batch = self._in_pieces(indices, compiled)
                 else:
-                    tensors = self._gather(
-                        indices, _outputs(compiled, len(indices), self._allocate)
-                    )
-                batch = (
-                    tensors
-                    if self._assemble is None or tensors is None
-                    else self._assemble(tensors)
-                )
+                    if (allocate := self._allocate) is None:
+                        batch = self._gather(indices)
+                    else:
+                        batch = self._gather(indices, _outputs(compiled, len(indices), allocate))
+                    if self._assemble is not None and batch is not None:
+                        batch = self._assemble(batch)
             except StalePlanError:
                 self._compiled = compiled = None
             except _DATA_ERRORS:
                 self._note_failure()
             else:
-                if tensors is not None:
+                if batch is not None:
                     self._failures *= not may_compile
                     return (
                         self._finish(self, batch, keys, rewind) if self._finish else Result(batch)
@@ -133,6 +132,17 @@ class WholeBatchFetcher:
             self._note_failure(_COST_OF_COMPILING)
             return batch
         return self._fall_back(keys.tolist() if is_index_array else keys)
+
+    def _in_pieces(self, indices: IndexArray, compiled: CompiledDataset) -> Any:
+        assemble = compiled.assembler()
+
+        def piece(indices: IndexArray) -> Any:
+            if (columns := self._gather(indices)) is None or assemble is None:
+                raise GuardFailedError
+            return _with_allocator(on_heap, assemble, columns)
+
+        allocate = self._per_sample.collate.allocate or on_heap
+        return in_pieces(piece, indices, compiled.piece_rows, allocate)
 
     def _note_failure(self, cost: int = 1) -> None:
         self._failures += cost

@@ -11,10 +11,11 @@ mod canvas;
 mod resize;
 mod steps;
 mod table;
+pub mod transforms;
 
 pub use canvas::Pixels;
 pub use resize::{Filter, PassOrder};
-pub use steps::{Border, Draws, Move, Padding, Rect, Size, Step, Target, draw};
+pub use steps::{Border, Draws, Image, Move, Padding, Rect, Size, Step, draw};
 pub use table::Table;
 
 use std::mem::MaybeUninit;
