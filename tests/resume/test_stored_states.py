@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import stored_held
 import torch
 import torch.utils.data as theirs
 from croupier import ResumableDataLoader, ShardedSampler
@@ -93,3 +94,18 @@ def test_a_stored_run_goes_on_with_its_augmentations_and_can_be_saved_again(vers
     rest = [next(batches)]
     second.load_state_dict(first.state_dict())
     assert [*rest, *epoch_of(second, name, 1), *epoch_of(second, name, 2)] == run["rest"]
+
+
+@pytest.fixture(scope="module")
+def held_runs():
+    return stored_held.stored()
+
+
+@pytest.mark.parametrize("name", stored_held.RUNS)
+def test_stored_streams_and_stateful_objects_go_on_as_they_did(held_runs, name):
+    for state, rest in held_runs[name]:
+        assert state["version"] == 2
+        first, second = (stored_held.RUNS[name]() for _ in range(2))
+        first.load_state_dict(state)
+        second.load_state_dict(first.state_dict())
+        assert stored_held.rest_of(second) == rest
