@@ -77,16 +77,35 @@ def state_dict() -> list[Result]:
     return [Result("`state_dict()` at each step, 10M weights", "s", seconds, limit=1e-4)]
 
 
+class _Unknown:
+    """A table whose method changes an attribute, so that it is read sample by sample."""
+
+    def __init__(self, count: int) -> None:
+        self.x, self.y, self.last = torch.rand(count, 32), torch.arange(count), 0
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: int) -> Any:
+        self.last = index
+        return self.x[index], self.y[index]
+
+
 def seeding() -> list[Result]:
     samples = list(range(count := 20_000))
     results = []
-    for name, dataset in (("a list", samples), ("a Python class", _Listed(samples))):
+    for name, dataset, size, target in (
+        ("a list", samples, 8, 0.333),
+        ("a Python class", _Listed(samples), 8, 0.333),
+        ("a class of unknown code", _Unknown(count), 8, 0.7),
+        ("a class of unknown code", _Unknown(count), 64, 0.95),
+    ):
         ours, theirs = (
-            partial(exhaust, cls(dataset, 8, shuffle=True))
+            partial(exhaust, cls(dataset, size, shuffle=True))
             for cls in (croupier.ResumableDataLoader, torch.utils.data.DataLoader)
         )
-        work = f"`ResumableDataLoader` over {name}, batch 8"
-        results += compare(work, count, ours, Peer("torch", theirs, 0.333))
+        work = f"`ResumableDataLoader` over {name}, batch {size}"
+        results += compare(work, count, ours, Peer("torch", theirs, target))
     return results
 
 

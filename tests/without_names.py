@@ -60,9 +60,10 @@ def check_torch(name):
     with tempfile.NamedTemporaryFile() as file:
         store = torch.distributed.FileStore(file.name, 1)
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-        from croupier._index import group
+        from croupier._index.group import Peers
 
-        assert_works_or_gives_versions(lambda: (group.agree("a", 1), group.clock()), "torch")
+        peers = Peers(torch.distributed.group.WORLD)
+        assert_works_or_gives_versions(lambda: (peers.agree("a", 1), peers.clock()), "torch")
 
 
 def check_torchvision(name):

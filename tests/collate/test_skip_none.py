@@ -97,9 +97,9 @@ def test_a_batch_that_stands_in_is_a_copy_and_resumes_exactly():
 
 def test_a_pass_that_resumes_after_its_last_good_batch_keeps_its_steps():
     old, new = (rank_loader(ResumableDataLoader, {8, 10}, 0) for _ in range(2))
-    list(islice(old, 4))
+    list(islice(batches := iter(old), 4))
     new.load_state_dict(old.state_dict())
-    assert list(map(int, new)) == [0, 2]
+    assert list(map(int, new)) == list(map(int, batches)) == [6, 6]
 
 
 def test_an_uneven_evaluation_repeats_nothing_and_an_empty_share_is_an_error():

@@ -52,6 +52,19 @@ def test_passes_that_only_some_ranks_make():
     assert done.stdout.count("passed") == 3
 
 
+def test_distributed_checkpoints_on_the_same_ranks_and_on_more(tmp_path):
+    for ranks, action in ((2, "save"), (2, "load"), (3, "load")):
+        done = launch("tests/integrations/scripts/with_checkpoints.py", ranks, tmp_path, action)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.count("passed") == ranks
+
+
+def test_a_mesh_of_two_by_two():
+    done = launch("tests/integrations/scripts/with_mesh.py", 4)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("passed") == 4
+
+
 @pytest.mark.parametrize("sampling", ["tokens", "weighted"])
 def test_ddp_killed_in_mid_epoch_ends_with_the_same_weights(sampling, tmp_path):
     def run(checkpoint, *options):

@@ -1,6 +1,7 @@
 """The package's structure, as docs/architecture.md describes it."""
 
 import ast
+import re
 from pathlib import Path
 
 import croupier
@@ -56,3 +57,13 @@ def test_only_one_package_imports_torchs_private_names(module):
         name for name in imports if name[0] == "torch" and any(part[0] == "_" for part in name)
     ]
     assert top == "_torch" or not private
+
+
+def test_only_the_integrations_name_a_framework():
+    names = re.compile("accelerate|lightning|fabric|trainer", re.IGNORECASE)
+    naming = {
+        path.relative_to(PACKAGE).parts[0]
+        for path in MODULES
+        if names.search(path.read_text("utf-8"))
+    }
+    assert naming == {"integrations"}

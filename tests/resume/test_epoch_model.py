@@ -81,33 +81,40 @@ class World:
     def begin(self):
         return replace(self.next, iterators=list(map(iter, self.loaders)))
 
-    def step(self, current, *, fails=False):
+    def fail(self, current):
+        """The loop stops at an error, which moves nothing. It did ask for that batch, though."""
+        for loader, iterator in zip(self.loaders, current.iterators, strict=True):
+            loader.batch_transform.is_armed = True
+            with pytest.raises(ZeroDivisionError):
+                next(iterator)
+            loader.batch_transform.is_armed = False
+        if current.batches:
+            self.peeks, self.followed = 0, current
+            self.use(current)
+        self.drop()
+
+    def use(self, current):
+        if not current.is_used:
+            current.is_used = True
+            self.next = Pass(current.epoch + (not self.caller_counts))
+            if self.followed is not self.open:
+                self.followed = None
+
+    def step(self, current):
         """One batch on every rank. Returns whether the epoch goes on."""
         items = order(self.name, self.is_sharded, current.epoch)
         size = 1 if SAMPLERS[self.name].gives_batches else SIZE
         count = min(size, -(-(len(items) - current.position) // self.ranks)) * self.ranks
         expected = (items * 3)[current.position :][:count]
-        delivered = []
-        for loader, iterator in zip(self.loaders, current.iterators, strict=True):
-            loader.batch_transform.is_armed = fails
-            if fails:
-                with pytest.raises(ZeroDivisionError):
-                    next(iterator)
-            else:
-                delivered += next(iterator).tolist()
-        if not fails and self.ranks == 1:
-            assert delivered == list(chain(*expected))
-        elif not fails:
-            assert sorted(delivered) == sorted(chain(*expected))
+        delivered = [index for iterator in current.iterators for index in next(iterator).tolist()]
+        assert sorted(delivered) == sorted(chain(*expected))
+        assert self.ranks > 1 or delivered == list(chain(*expected))
         current.position += size * self.ranks
         current.batches += 1
         self.peeks = self.peeks + 1 if current.batches == 1 else 0
         is_over = current.position >= len(items)
-        if not current.is_used and (current.batches > 1 or self.peeks >= 3 or is_over):
-            current.is_used = True
-            self.next = Pass(current.epoch + (not self.caller_counts))
-            if self.followed is not self.open:
-                self.followed = None
+        if current.batches > 1 or self.peeks >= 3 or is_over:
+            self.use(current)
         if is_over:
             assert not any(map(list, current.iterators))
             self.followed, self.peeks = None, 0
@@ -117,8 +124,11 @@ class World:
         """Goes on with the open pass, or begins one. It may hit an error, or be cut short."""
         current = self.open = self.open or self.begin()
         for _ in range(self.rng.choice([1, 2, 3, 99]) + (current.batches == 0)):
+            if self.rng.random() < 0.1 and (current.batches or not self.caller_counts):
+                self.fail(current)
+                return
             self.followed = current
-            if not self.step(current, fails=self.rng.random() < 0.1):
+            if not self.step(current):
                 self.open = None
                 break
         if self.rng.random() < 0.4:

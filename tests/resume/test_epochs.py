@@ -1,4 +1,4 @@
-"""The rule for epochs in docs/distributed.md, under the habits that people have."""
+"""The rule for epochs in docs/epochs.md, under the habits that people have."""
 
 import warnings
 from itertools import islice
@@ -162,14 +162,17 @@ def test_with_two_passes_the_state_follows_the_one_that_delivered_last(resumable
     assert (lists(twin), lists(twin)) == (orders[0][3:], orders[2]) == (lists(first), lists(loader))
 
 
-@pytest.mark.parametrize(("given", "expected"), [(0, 1), (1, 1), (2, 2), (7, 1)])
-def test_a_loaded_position_comes_first_unless_the_caller_sets_the_next_epoch(given, expected):
+@pytest.mark.parametrize(("given", "expected"), [(0, 1), (1, 1), (2, 2), (7, 7)])
+def test_a_loaded_position_comes_first_unless_the_caller_sets_a_later_epoch(given, expected):
     loader, reference = KINDS["resumable"](X), KINDS["resumable"](X)
-    orders = [lists(reference) for _ in range(3)]
+    orders = [lists(reference) for _ in range(8)]
     lists(loader), lists(loader, 4)
     twin = resumed_from(loader)
     twin.set_epoch(given)
-    assert (twin.epoch, lists(twin)) == (expected, orders[1][4:] if expected == 1 else orders[2])
+    assert (twin.epoch, lists(twin)) == (
+        expected,
+        orders[1][4:] if expected == 1 else orders[given],
+    )
 
 
 class Staged:

@@ -398,7 +398,7 @@ def test_a_generator_that_is_made_at_the_first_read():
             return 6
 
         def __getitem__(self, index):
-            return vars(self).setdefault("rng", np.random.default_rng()).random()
+            return vars(self).setdefault("rng", np.random.default_rng(0)).random()
 
     assert_resumes_from_every_step(lambda: ResumableDataLoader(Lazy(), 2, seed=0))
 

@@ -169,18 +169,19 @@ def test_the_state_is_exact_when_the_loop_goes_on_after_an_error(stage, error):
         return ResumableDataLoader(range(N), 3, True, seed=0, **options[stage])
 
     expected = [batch.tolist() for batch in loader(lambda batch: batch)]
-    # An error costs its batch, as in torch. Ctrl-C costs none.
-    expected = expected[3:] if error is ValueError else expected[2:]
     failing = loader(Unreliable(error))
     batches = iter(failing)
     next(batches), next(batches)
     with pytest.raises(error):
         next(batches)
-    for step in range(len(expected)):
+    # Going on after an error costs its batch, as in torch. Ctrl-C costs none.
+    step = 2
+    for following in range(2 + (error is ValueError), len(expected)):
         resumed = loader(lambda batch: batch)
         resumed.load_state_dict(failing.state_dict())
         assert [batch.tolist() for batch in resumed] == expected[step:]
-        assert next(batches).tolist() == expected[step]
+        assert next(batches).tolist() == expected[following]
+        step = following + 1
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -462,7 +463,7 @@ def edited_weights():
         (edited_weights, r"crc (\w+)>.*, but .*crc (?!\1)"),
         (lambda: loader_of("alias").state_dict() | {"position": 3}, r"checksum is \d+, but .* \d+"),
         (lambda: loader_of("alias").state_dict() | {"epoch": "0"}, "damaged"),
-        (lambda: loader_of("alias").state_dict() | {"version": 3}, "version 3, but .* 1 to 2"),
+        (lambda: loader_of("alias").state_dict() | {"version": 4}, "version 4, but .* 1 to 3"),
         (lambda: {"model": 1}, r"keys \['model'\]"),
         (lambda: None, "NoneType"),
     ],

@@ -139,11 +139,11 @@ def test_step_limits_and_peeks(stream, workers):
 
 
 @pytest.mark.parametrize("stream", WITH_STATE)
-def test_a_stream_with_state_is_not_replayed(stream):
+def test_a_stream_with_state_reads_only_its_last_batch_again(stream):
     loader, resumed = (ResumableDataLoader(stream(), 4) for _ in range(2))
     list(islice(loader, 3))
     resumed.load_state_dict(loader.state_dict())
-    assert len(torch.cat(list(resumed))) == resumed.dataset.reads == 11
+    assert len(torch.cat(list(resumed))) == resumed.dataset.reads - 4 == 11
 
 
 def test_a_replay_collates_nothing():
@@ -156,7 +156,7 @@ def test_a_replay_collates_nothing():
 
 
 @pytest.mark.parametrize(
-    ("stream", "every", "most"), [(streams.LargeState, None, 10), (GoesOn, 8, 5)]
+    ("stream", "every", "most"), [(streams.LargeState, None, 11), (GoesOn, 8, 6)]
 )
 def test_a_state_need_not_be_taken_at_every_batch(stream, every, most):
     class Counted(stream):

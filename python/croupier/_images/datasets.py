@@ -17,7 +17,7 @@ import torch
 from croupier._images.fused import Fused
 from croupier._images.kernel import GENERATOR
 from croupier._images.transforms import is_of_torchvision
-from croupier._inspect.objects import held_objects
+from croupier._inspect.objects import Reach, held_objects
 from croupier._inspect.rewriting import (
     HIDDEN,
     HOOK,
@@ -38,7 +38,7 @@ _DATASETS = "torchvision.datasets"
 
 def holds_transform(dataset: Any) -> bool:
     """Not counting the datasets that it wraps."""
-    return next(held_objects([dataset], is_of_torchvision, _is_data), None) is not None
+    return bool(held_objects([dataset], is_of_torchvision, _is_data, Reach.NEAR))
 
 
 def _is_data(value: Any) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import torch.distributed as dist
 import torch.utils.data as torch_data
 
 from croupier._core import Stream
 from croupier._index.adapter import source_of
 from croupier._index.cursors import Cursor, Take
-from croupier._index.group import require_same_seed
+from croupier._index.group import Peers, peers_of
 from croupier._index.orders import IndexOrder, Order, one_stream
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import next_round
@@ -27,6 +28,12 @@ def ignored_sampler(dataset: object) -> str | None:
         f"DistributedSampler uses only the length of this {type(dataset).__name__}, not its "
         "indices; to shard a sampler, use ShardedSampler"
     )
+
+
+def peers_for(source: IndexSource) -> Peers | None:
+    """For a source that is distributed or sharded."""
+    sampler = source.sampler
+    return peers_of(sampler.num_replicas, sampler.group if source.is_sharded else None)
 
 
 class DistributedSource(IndexSource):
@@ -129,9 +136,16 @@ class ShardedSource(IndexSource):
         return self._order(epoch, round_number)
 
     def _order(self, epoch: int, round_number: int) -> Order:
-        if self.is_shuffled:
-            kind = f"{type(self._inner.sampler).__name__}/{self._inner.count()}"
-            require_same_seed(self.sampler.seed, self.sampler.num_replicas, kind)
+        if self.is_shuffled and (peers := peers_for(self)) is not None:
+            kind, seed = (
+                f"{type(self._inner.sampler).__name__}/{self._inner.count()}",
+                self.sampler.seed,
+            )
+            if (first := peers.first_value(f"seed/{kind}", seed)) != seed:
+                raise ValueError(
+                    f"ShardedSampler has seed={seed} on rank {dist.get_rank()}, but seed={first} "
+                    "on another, so their shares would overlap; give every rank the same seed"
+                )
         key = self._key(epoch, round_number)
         order = self._inner.order(key, epoch + round_number)
         if isinstance(order, ReplayedOrder):
@@ -149,7 +163,7 @@ class ShardedSource(IndexSource):
 
 
 class _LateCursor(Cursor):
-    """Reads the epoch at the first item, since Lightning calls `set_epoch` after `iter`."""
+    """Reads the epoch at the first item, since `set_epoch` may come after `iter`."""
 
     def __init__(self, source: ShardedSource, as_arrays: bool) -> None:
         self._open = partial(source.open, as_arrays)

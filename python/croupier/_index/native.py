@@ -1,9 +1,9 @@
 """Samplers whose items Rust computes, and the base classes of those that torch lacks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.utils.data import Sampler
@@ -15,11 +15,13 @@ from croupier._index.orders import UNBOUNDED, BatchOrder, IndexOrder, Order, one
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.seeding import hash_key
-from croupier._index.skipped_epoch import epoch_of_skipping_loader
 from croupier._index.source import IndexSource, Item
 from croupier._index.torch_draws import draw_key
 from croupier._inputs.numbers import integer, positive
 from croupier._torch.unpatched import is_from
+
+# Called with each of Croupier's own samplers, for a framework that fails to tell it the epoch.
+BEFORE_EACH_PASS: list[Callable[["FollowsEpochs"], None]] = []
 
 
 class NativeSource(IndexSource):
@@ -68,8 +70,8 @@ class FollowsEpochs:
         return rounds is not None and rounds.heeds_seeding and self._seed() != self._seed_at_epoch
 
     def _next_key(self) -> int:
-        if (epoch := epoch_of_skipping_loader(self)) is not None:
-            self.set_epoch(epoch)
+        for hook in BEFORE_EACH_PASS:
+            hook(self)
         if self.epoch is None or self._is_seeded_by_wrapper():
             return draw_key(self.generator)
         self._passes_in_epoch += 1
@@ -124,15 +126,6 @@ class DrawingSampler(StreamSampler):
 class StreamBatchSampler(KeyedSampler, Sampler[list[int]]):
     @abstractmethod
     def _batches(self, key: int, as_arrays: bool) -> Batches: ...
-
-    @property
-    def sampler(self) -> Self:
-        """accelerate keeps the ranks in step through `batch_sampler.sampler.generator`."""
-        return vars(self).get("sampler", self)  # type: ignore[no-any-return]
-
-    @sampler.setter
-    def sampler(self, sampler: Any) -> None:
-        vars(self)["sampler"] = sampler
 
     def __iter__(self) -> Iterator[list[int]]:
         return iter(StreamBatchSource(self).stream())

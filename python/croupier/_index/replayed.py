@@ -17,6 +17,7 @@ from croupier._index.rounds import CURRENT_ROUNDS, Rounds, give_epoch
 from croupier._index.seeding import Generators
 from croupier._index.source import IndexSource
 from croupier._inputs.numbers import to_python_scalar
+from croupier._inspect.objects import Reach
 
 # Items that are drawn, or let go of, at a time when many are passed over.
 _STRETCH = 4096
@@ -30,8 +31,8 @@ class ReplayedOrder(Order):
         self.source, self._key, self.epoch = source, key, epoch
         self.rounds = Rounds(epoch)
         self.samplers = [each.sampler for each in source.within()]
-        # Checkpoint format 1 seeded only the attributes named `generator`.
-        self.seeds_every_generator = True
+        # Of the search for generators, besides the attributes named `generator`.
+        self.reach = Reach.EVERYWHERE
         # Called once, instead of the first draw, to run the sampler in some other way.
         self.run_first: Callable[[ReplayedOrder], object] | None = None
         self.is_complete = False
@@ -79,9 +80,7 @@ class ReplayedOrder(Order):
 
     def _held_generators(self) -> list[Any]:
         named = [getattr(sampler, "generator", None) for sampler in self.samplers]
-        if not self.seeds_every_generator:
-            return named
-        held = generators_of_samplers(self.samplers)
+        held = generators_of_samplers(self.samplers, self.reach)
         return named + [each for each in held if not any(each is other for other in named)]
 
     def _read(self, count: int) -> None:
@@ -113,7 +112,7 @@ class ReplayedOrder(Order):
             self._summed, self._sum = 0, 0
         end = self.count(end)
         for item in self._items[self._summed - self._forgotten : end - self._forgotten]:
-            self._sum = zlib.crc32(f"{_as_builtin(item)!r},".encode(), self._sum)
+            self._sum = zlib.crc32(f"{as_builtin(item)!r},".encode(), self._sum)
         self._summed = end
         return self._sum
 
@@ -125,7 +124,7 @@ class ReplayedOrder(Order):
             self._forgotten = kept
 
     def drawn_ahead(self, position: int) -> list[Any]:
-        return list(map(_as_builtin, self._items[position - self._forgotten :]))
+        return list(map(as_builtin, self._items[position - self._forgotten :]))
 
     def adopt(self, position: int, checksum: int, ahead: list[Any], *, is_complete: bool) -> None:
         """Accepts a saved position and checksum unchecked. The sampler continues after `ahead`."""
@@ -172,7 +171,7 @@ def _own_copy(item: Any) -> Any:
     return item.clone() if isinstance(item, torch.Tensor) else item
 
 
-def _as_builtin(item: Any) -> Any:
+def as_builtin(item: Any) -> Any:
     if type(item) is int:
         return item
     value = item.tolist() if isinstance(item, np.ndarray | torch.Tensor) else item

@@ -4,13 +4,14 @@ from collections import Counter
 from contextvars import ContextVar
 from typing import Any
 
+from croupier._index.given_epoch import EpochHook
 from croupier._index.source import IndexSource
 
 
 def has_set_epoch(sampler: Any) -> bool:
     """Whether it has one of its own, and not only a loader's hook."""
     set_epoch = getattr(sampler, "set_epoch", None)
-    is_hook = hasattr(type(set_epoch), "is_loaders_hook")
+    is_hook = isinstance(set_epoch, EpochHook)
     return hasattr(type(sampler), "set_epoch") if is_hook else callable(set_epoch)
 
 
@@ -38,8 +39,7 @@ class Rounds:
 
     def __init__(self, epoch: int) -> None:
         self.epoch = epoch
-        # Whether a wrapper that seeds one of Croupier's samplers gets the indices of that seed. A
-        # run that began before edition 3 of the rules goes on without.
+        # Whether a wrapper that seeds one of Croupier's samplers gets the indices of that seed.
         self.heeds_seeding: bool = getattr(CURRENT_ROUNDS.get(), "heeds_seeding", True)
         self.begun: Counter[tuple[int, int]] = Counter()
 

@@ -1,7 +1,5 @@
 """Running other people's code under seeded generators, and leaving those as they were."""
 
-import ctypes
-import hashlib
 import pickle
 import random
 import threading
@@ -13,16 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from croupier._core import hash_text
 from croupier._index.torch_draws import draw_key
+from croupier._index.twisters import Twisters, global_twisters
 
 
 def hash_key(*parts: int | str) -> int:
     """A 63-bit key. Adding an epoch to a seed, instead, would make runs share their orders."""
-    return _hash(",".join(map(str, parts)))
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little") >> 1
+    return hash_text(",".join(map(str, parts)))
 
 
 class Seedable(NamedTuple):
@@ -56,7 +52,7 @@ def key_from(generator: Any) -> int:
         return draw_key(generator)
     seedable = as_seedable(generator)
     assert seedable is not None
-    return _hash(pickle.dumps(seedable.get_state()).hex())
+    return hash_text(pickle.dumps(seedable.get_state()).hex())
 
 
 def _legacy_state(generator: Any) -> Any:
@@ -68,6 +64,9 @@ def _legacy_state(generator: Any) -> Any:
 
 
 _GLOBAL_GENERATORS = (torch.default_generator, np.random, random)
+
+# In place of a number, for the states of all three.
+_TWISTERS = -1
 
 _this_thread = threading.local()
 
@@ -83,15 +82,21 @@ def python_generator_keys() -> list[tuple[Seedable, int]]:
     return [(generator, key) for generator, key in pairs if generator is not None]
 
 
+def is_global(generator: object) -> bool:
+    behind = (getattr(each, "__self__", None) for each in (random.seed, np.random.random_sample))
+    return any(generator is each for each in (*_GLOBAL_GENERATORS, *behind))
+
+
 def mark_of_global_generators() -> object:
-    """Equal until one of them draws. It takes a fifth of the time of their states."""
-    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
-    is_twister = type(bits) is np.random.MT19937
-    # Its 624 words, and its position among them.
-    of_numpy = (
-        ctypes.string_at(bits.ctypes.state_address, 625 * 4) if is_twister else repr(bits.state)
-    )
-    return torch.get_rng_state().numpy().tobytes(), of_numpy, random.getstate()
+    """Equal until one of them draws."""
+    if (twisters := global_twisters()) is None:
+        return (
+            torch.get_rng_state().numpy().tobytes(),
+            repr(_legacy_state(np.random)),
+            random.getstate(),
+        )
+    of_torch, *others = twisters.states()
+    return of_torch.numpy().tobytes(), others
 
 
 def claim_global_generators() -> None:
@@ -101,38 +106,55 @@ def claim_global_generators() -> None:
 
 def may_seed_global_generators() -> bool:
     """A thread that only prefetches may not: the training thread is drawing from them."""
-    return threading.current_thread() is threading.main_thread() or hasattr(
-        _this_thread, "has_claim"
+    return (
+        hasattr(_this_thread, "has_claim") or threading.current_thread() is threading.main_thread()
     )
 
 
 class Generators:
-    """The global generators of torch, NumPy and `random`, followed by the `held` ones."""
+    """The global generators of torch, NumPy and `random`, followed by the `held` ones.
 
-    def __init__(self, held: Iterable[Any] = ()) -> None:
-        generators = [*_GLOBAL_GENERATORS, *filter(as_seedable, held)]
-        self._all: dict[int, Any] = dict(enumerate(map(as_seedable, generators)))
-        self._not_global = {
-            number: self._all[number]
-            for number, generator in enumerate(generators)
-            if not any(generator is each for each in _GLOBAL_GENERATORS)
+    With `for_checkpoints`, their states can be stored, but take longer to get and to set.
+    """
+
+    def __init__(self, held: Iterable[Any] = (), *, for_checkpoints: bool = False) -> None:
+        generators = dict(enumerate([*_GLOBAL_GENERATORS, *filter(as_seedable, held)]))
+        self._twisters = None if for_checkpoints else global_twisters()
+        first = 0 if self._twisters is None else len(_GLOBAL_GENERATORS)
+        # By number, those that go by their methods: all, and those that any thread may use.
+        self._others: dict[int, Any] = {
+            n: as_seedable(x) for n, x in generators.items() if n >= first
         }
+        self._not_global = {n: x for n, x in self._others.items() if not is_global(generators[n])}
 
-    def _usable(self) -> dict[int, Seedable]:
-        return self._all if may_seed_global_generators() else self._not_global
+    def quickest(self) -> "Generators | Twisters":
+        """An object with the same three methods, for this thread."""
+        is_enough = not self._others and may_seed_global_generators()
+        return self._twisters if is_enough and self._twisters else self
 
     def states(self) -> dict[int, Any]:
-        return {number: each.get_state() for number, each in self._usable().items()}
+        if not may_seed_global_generators():
+            return {number: each.get_state() for number, each in self._not_global.items()}
+        states = {} if self._twisters is None else {_TWISTERS: self._twisters.states()}
+        for number, each in self._others.items():
+            states[number] = each.get_state()
+        return states
 
     def restore(self, states: dict[int, Any]) -> None:
-        for number, each in self._usable().items():
+        usable = self._others if (may_seed := may_seed_global_generators()) else self._not_global
+        if may_seed and self._twisters is not None and _TWISTERS in states:
+            self._twisters.restore(states[_TWISTERS])
+        for number, each in usable.items():
             if number in states:
                 each.set_state(states[number])
 
     def seed(self, key: int) -> None:
+        usable = self._others if (may_seed := may_seed_global_generators()) else self._not_global
+        if may_seed and self._twisters is not None:
+            self._twisters.seed(key)
         # The global generators are all Mersenne Twisters, so one seed would give them one stream.
-        for number, each in self._usable().items():
-            each.seed(_hash(f"{key},{number}"))
+        for number, each in usable.items():
+            each.seed(hash_text(f"{key},{number}"))
 
     @contextmanager
     def restored(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Any
 from croupier._index.orders import UNBOUNDED
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.seeding import may_seed_global_generators
-from croupier._index.side_effects import SideEffects, Snapshot
+from croupier._index.trial import Snapshot, Trial
 
 
 class ShardedRuns:
@@ -16,7 +16,7 @@ class ShardedRuns:
     """
 
     def __init__(self) -> None:
-        self._last_run: tuple[int, SideEffects] | None = None
+        self._last_run: tuple[int, Trial] | None = None
         self._last_count: tuple[int, Snapshot, int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -28,7 +28,7 @@ class ShardedRuns:
 
     def count(self, key: int, order: ReplayedOrder) -> int:
         last = self._last_count
-        if last is not None and last[0] == key and last[1].is_current():
+        if last is not None and last[0] == key and last[1].equals(last[1].again()):
             return last[2]
         return self._run(key, order, is_trial=not self._has_run(key))
 
@@ -40,23 +40,23 @@ class ShardedRuns:
             self._last_run[1].undo()
         if not may_seed_global_generators():
             _require_own_randomness(order)
-        effects = SideEffects(order.samplers)
+        trial = Trial(order.samplers)
         count = order.count()
         if is_trial:
-            effects.undo()
+            trial.undo()
         else:
-            effects.seal()
-            self._last_run = key, effects
-        self._last_count = key, Snapshot.of(order.samplers), count
+            trial.seal()
+            self._last_run = key, trial
+        self._last_count = key, Snapshot(order.samplers), count
         return count
 
 
 def _require_own_randomness(order: ReplayedOrder) -> None:
     checksums = set()
     for _ in range(2):
-        effects = SideEffects(order.samplers)
+        trial = Trial(order.samplers)
         checksums.add(ReplayedOrder(order.source, 0, order.epoch).checksum(UNBOUNDED))
-        effects.undo()
+        trial.undo()
     if len(checksums) > 1:
         raise RuntimeError(
             f"{type(order.source.sampler).__name__} draws from a global generator, which cannot be "

@@ -12,6 +12,7 @@ from croupier._index.cursors import Cursor
 from croupier._index.orders import Order
 from croupier._index.seeding import hash_key
 from croupier._inputs.numbers import as_index_array, to_python_scalar
+from croupier._inspect.objects import reachable
 
 
 class Item(Enum):
@@ -108,12 +109,6 @@ class IndexSource(ABC):
         """The number of items in an epoch, for all ranks together."""
         return len(self.sampler)
 
-    def current_epoch(self) -> int | None:
-        epoch = getattr(self.sampler, "epoch", None)
-        if type(epoch) is not int:
-            epoch = to_python_scalar(epoch)
-        return epoch if isinstance(epoch, int) else None
-
     def shard(self) -> Shard:
         return Shard()
 
@@ -130,13 +125,12 @@ class IndexSource(ABC):
 
     def within(self) -> list["IndexSource"]:
         """This source and all that it wraps, the outermost first."""
-        sources, seen = [self], {id(self.sampler)}
-        for source in sources:
-            for inner in source.wrapped():
-                if id(inner.sampler) not in seen:
-                    seen.add(id(inner.sampler))
-                    sources.append(inner)
-        return sources
+        sources = {id(self.sampler): self}
+
+        def inner(source: IndexSource) -> list[IndexSource]:
+            return [sources.setdefault(id(each.sampler), each) for each in source.wrapped()]
+
+        return list(reachable([self], inner))
 
 
 def settings_text(kind: str, **settings: Any) -> str:

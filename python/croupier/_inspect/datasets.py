@@ -5,16 +5,12 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
+from croupier._inspect.objects import reachable
+
 
 def datasets_within(dataset: Any) -> list[Any]:
     """The dataset and all that it wraps, each once, the outermost first."""
-    datasets, seen = [dataset], {id(dataset)}
-    for outer in datasets:
-        for inner in _wrapped(outer):
-            if id(inner) not in seen:
-                seen.add(id(inner))
-                datasets.append(inner)
-    return datasets
+    return list(reachable([dataset], _wrapped))
 
 
 def _wrapped(dataset: Any) -> Iterable[Any]:
@@ -27,6 +23,10 @@ def _wrapped(dataset: Any) -> Iterable[Any]:
 
 def give_epoch_to_datasets(dataset: Any, epoch: int) -> None:
     # The outermost goes last, so that a wrapper which passes on another number has the last word.
-    for each in reversed(datasets_within(dataset)):
-        if callable(getattr(type(each), "set_epoch", None)):
-            each.set_epoch(epoch)
+    for each in reversed(datasets_with_epochs(dataset)):
+        each.set_epoch(epoch)
+
+
+def datasets_with_epochs(dataset: Any) -> list[Any]:
+    within = datasets_within(dataset)
+    return [each for each in within if callable(getattr(type(each), "set_epoch", None))]

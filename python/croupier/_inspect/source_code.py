@@ -29,6 +29,14 @@ def is_installed(code: CodeType) -> bool:
     return code.co_filename.startswith(_INSTALLED)
 
 
+def is_library(module_name: object) -> bool:
+    """Whether the module is Python's, Croupier's or an installed one, and so not the user's."""
+    if str(module_name).partition(".")[0] in ("croupier", *sys.builtin_module_names):
+        return True
+    file = getattr(sys.modules.get(str(module_name)), "__dict__", {}).get("__file__")
+    return str(file).startswith(_INSTALLED)
+
+
 def runs_later(code: CodeType) -> bool:
     """Whether a call only makes a generator or a coroutine."""
     return bool(code.co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR))

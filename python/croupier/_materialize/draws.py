@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from croupier._index.generator_watch import GeneratorWatch
-from croupier._index.held_generators import held_generators
+from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._materialize.fields import Part, Path, StrictCollate
 from croupier._run.fetch.collator import Collator
@@ -17,7 +16,7 @@ REREADS_OF_RARE_DRAWS = 20
 
 
 def watch_of(dataset: Any) -> GeneratorWatch:
-    return GeneratorWatch(parts := datasets_within(dataset), held_generators(parts))
+    return GeneratorWatch(datasets_within(dataset))
 
 
 @dataclass(eq=False)

@@ -4,58 +4,93 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from croupier._resume.epochs import Epochs
-from croupier._resume.passes import EpochPass
+from croupier._resume.passes import EpochPass, Fetching, Parts
+from croupier._resume.position import Asked, Dropped, Failed, Finished
 from croupier._run.result import Result
-from croupier._torch.dynamo import untraced
 
 
 class CountedResults:
-    """Begins the pass at its first result, commits each on hand-over, and reports a drop."""
+    """Begins the pass at its first result, and turns all that happens to it into events.
+
+    `run` gives the results of a pass from an offset on.
+    """
 
     def __init__(
         self,
         epochs: Epochs,
-        begin: Callable[[], EpochPass],
-        run: Callable[[EpochPass], Iterator[Result]],
+        parts: Parts,
+        fetching: Fetching,
+        run: Callable[[EpochPass, int], Iterator[Result]],
     ) -> None:
-        self._epochs, self._begin, self._run = epochs, begin, run
-        self._pass: EpochPass | None = None
+        self._epochs, self._setup, self._run = epochs, (parts, fetching), run
+        self._work: EpochPass | None = None
         self._results: Iterator[Result] | None = None
+        # The pass goes on from its own offset, even after a state is loaded.
+        self._number = self._offset = self._asks = 0
+        self._failure: Result | None = None
 
     def start(self) -> tuple[EpochPass, Iterator[Result]]:
-        if self._pass is None:
-            self._pass = self._begin()
+        if self._work is None:
+            begun, self._work = self._epochs.begin(*self._setup, self)
+            self._number, self._offset = begun.number, begun.offset
+            self._epochs.note_last_step(self._work, None)
         if self._results is None:
-            self._results = self._run(self._pass)
-        return self._pass, self._results
+            self._results = self._run(self._work, self._offset)
+        return self._work, self._results
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Result:
-        epochs, epoch_pass, results = self._epochs, self._pass, self._results
-        epochs.before_drawing()
+        epochs, work, results = self._epochs, self._work, self._results
+        if work is not None:
+            epochs.before_drawing()
+            if self._asks < 2 or self._failure is not None:
+                self._ask(work)
+        elif epochs.before_draw is not None:
+            epochs.before_draw()
         try:
-            if epoch_pass is None or results is None:
-                epoch_pass, results = self.start()
+            if work is None or results is None:
+                work, results = self.start()
             result = next(results, None)
-        except BaseException as error:
-            # Ctrl-C may have cost a batch that was on its way, so the rest is fetched anew.
-            if epoch_pass and epoch_pass.schedule.can_seek and not isinstance(error, Exception):
+        except BaseException:
+            # Ctrl-C, or a worker's death, may have cost batches that were on their way.
+            if work is not None and work.can_restart:
                 self._results = results = None
             raise
         finally:
             epochs.after_drawing()
-            if epoch_pass is not None and epoch_pass.batches == 0:
-                epoch_pass.seal()
+            if work is not None and not self._asks:
+                work.seal()
         if result is None:
             self._results = iter(())
-            epochs.end(epoch_pass)
+            epochs.apply((Finished if work.is_complete(self._offset) else Dropped)(self._number))
             raise StopIteration
-        epochs.commit(epoch_pass, result)
+        self._hand_over(work, result)
         return result
 
-    @untraced
-    def __del__(self) -> None:
-        if self._pass is not None:
-            self._epochs.close(self._pass)
+    def _ask(self, work: EpochPass) -> None:
+        if (failure := self._failure) is not None:
+            self._failure, self._offset = None, work.offset_after(failure) or self._offset
+            work.advance(failure)
+        self._asks += self._asks > 0
+        self._epochs.apply(Asked(self._number))
+
+    def _hand_over(self, work: EpochPass, result: Result) -> None:
+        offset = work.offset_after(result)
+        if not (self._asks or result.is_skipped):
+            self._asks = 1
+        if offset is None and result.error is None:
+            return
+        offset = self._offset if offset is None else offset
+        if is_last := work.schedule.is_over(offset):
+            self._epochs.note_last_step(work, offset)
+        if result.error is not None:
+            self._failure = result
+            self._epochs.apply(Failed(self._number, offset, is_last))
+            return
+        self._offset = offset
+        work.advance(result)
+        self._epochs.deliver(self._number, offset, is_last, result.is_skipped)
+        if work.on_ranks is not None:
+            work.on_ranks.step()

@@ -1,12 +1,22 @@
 """The states of the user's samplers and datasets: saving them, and resuming an order with them."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from croupier._index.held_generators import is_dataset
+from croupier._index.holders import Holders, other_holders
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.seeding import Generators
 from croupier._index.source import IndexSource
+from croupier._index.trial import Trial
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
+from croupier._inspect.objects import Reach
 from croupier._resume.checkpoint import Checkpoint, HeldStates
+from croupier._resume.passes import Parts
+
+_OF_SAMPLER = "sampler's "
+# Of a sampler with no length, which may be endless.
+_MOST_TRIED = 4096
 
 
 def live_sampler(source: IndexSource) -> Any:
@@ -15,32 +25,45 @@ def live_sampler(source: IndexSource) -> Any:
     return items.sampler if items.is_live and items.count() is not None else None
 
 
-class Holders:
-    """The samplers, and then the datasets, that have `state_dict` and `load_state_dict`."""
+class LoaderHolders(Holders):
+    """Those of the sampling, and then those of the fetching, of which each worker has a copy."""
 
-    def __init__(self, source: IndexSource, datasets: list[Any]) -> None:
-        live, within = live_sampler(source), (each.sampler for each in source.within())
-        self.samplers = [each for each in within if is_stateful(each) and each is not live]
-        self.datasets = list(filter(is_stateful, datasets))
-        self.all = self.samplers + self.datasets
+    def __init__(self, parts: Parts, reach: Reach) -> None:
+        live, within = live_sampler(parts.source), parts.source.within()
+        self.samplers = [
+            x.sampler for x in within if is_stateful(x.sampler) and x.sampler is not live
+        ]
+        self.fetching = fetching = Holders.of_fetching(parts.dataset, parts.collate_fn, reach)
+        known = {*map(id, fetching.all), *(id(each.sampler) for each in within if each.is_native)}
+        replayed = [each.sampler for each in within if not each.is_native]
+        others = other_holders(
+            replayed, reach, lambda x: is_dataset(x) or id(x) in known, _OF_SAMPLER
+        )
+        self.sampling = Holders(self.samplers, others)
+        super().__init__(self.samplers + fetching.listed, others | fetching.others)
 
-    def states(self) -> list[Any]:
-        return list(map(state_of, self.all))
+    def of_sampling(self, states: list[Any]) -> list[Any]:
+        others = {name: each for name, each in states[-1].items() if name.startswith(_OF_SAMPLER)}
+        return [*states[: len(self.samplers)], others]
 
-    def load(self, states: list[Any]) -> None:
-        for holder, state in zip(self.all, states, strict=True):
-            if not is_same(holder.state_dict(), state):
-                load_state(holder, state)
+    def of_fetches(self, states: list[Any]) -> list[Any]:
+        others = {name: x for name, x in states[-1].items() if not name.startswith(_OF_SAMPLER)}
+        return [*states[len(self.samplers) : -1], others]
+
+    def states_with(self, fetching: list[Any]) -> list[Any]:
+        """The present ones of the sampling, and these of the fetching."""
+        sampling = self.sampling.states()
+        return [*sampling[:-1], *fetching[:-1], sampling[-1] | fetching[-1]]
 
     def load_between_passes(self, states: list[Any]) -> None:
         """Some samplers act on a loaded state at their next `iter()`, by skipping items.
 
         Those are iterated here, so that the pass which follows begins at its first item.
         """
-        if len(states) != len(self.all):
+        if len(states) - 1 != len(self.listed):
             raise ValueError(
-                f"the state holds the state_dict of {len(states)} samplers and datasets, but this "
-                f"loader has {len(self.all)} with that method"
+                f"the state holds the state_dict of {len(states) - 1} samplers and datasets, but "
+                f"this loader has {len(self.listed)} with that method"
             )
         before = list(map(state_of, self.samplers))
         self.load(states)
@@ -50,12 +73,10 @@ class Holders:
                     next(iter(sampler), None)
 
     def worker_states(self, saved: HeldStates, workers: int) -> list[list[Any] | None]:
-        """The saved states of the workers' datasets, for a loader with this many workers."""
+        """The saved states of the workers' copies, for a loader with this many workers."""
         if len(states := saved.get("workers", [])) == workers:
             return list(states)
-        in_main = [
-            saved[name][len(self.samplers) :] for name in ("now", "at_start") if name in saved
-        ]
+        in_main = [self.of_fetches(x) for x in (saved.get("now"), saved.get("at_start")) if x]
         if not all(any(is_same(each, main) for main in in_main) for each in filter(None, states)):
             raise ValueError(
                 f"the state holds the dataset's state in each of {len(states)} workers, but this "
@@ -64,17 +85,26 @@ class Holders:
         return [None] * workers
 
 
-def start_order(order: ReplayedOrder, holders: Holders) -> None:
+def start_order(order: ReplayedOrder, holders: LoaderHolders) -> None:
     """A sampler whose loaded state says that its last pass ended may first give an empty one."""
     if holders.samplers and order.count(1) == 0:
         order.iterate_again()
 
 
-def replay(
-    order: ReplayedOrder, saved: Checkpoint, holders: Holders, now: list[Any] | None
-) -> None:
-    """Brings `order` to the saved position, and the holders from their first states to `now`."""
-    states = saved.states or HeldStates()
+def carries_over(items: IndexSource, samplers: Iterable[Any], order: int) -> bool:
+    """Whether a second run under the same seeds gives other items. Both are then taken back."""
+    trial, count = Trial(samplers), _MOST_TRIED
+    if hasattr(items.sampler, "__len__"):
+        count = max(count, min(items.sampler.__len__() + 1, _MOST_TRIED**2))
+    try:
+        return len({ReplayedOrder(items, 0, order).checksum(count) for _ in range(2)}) > 1
+    finally:
+        trial.undo()
+
+
+def replay(order: ReplayedOrder, saved: Checkpoint, holders: LoaderHolders) -> None:
+    """Brings `order` to the saved position, and the holders from their first states to the last."""
+    states = saved.states
     ahead, has_ended = states.get("drawn_ahead"), states.get("has_ended", False)
     after_first_item = list(map(state_of, holders.samplers))
     if ahead is not None:
@@ -84,14 +114,13 @@ def replay(
         order.forget(saved.position)
     checksum = order.checksum(saved.position)
     keeps_position = not is_same(after_first_item, [each.state_dict() for each in holders.samplers])
-    if now is not None:
-        holders.load(now)
+    if "at_start" in states:
+        holders.load(states["now"])
     if saved.replay_checksum in (None, checksum) and (
         ahead is None or order.drawn_ahead(saved.position) == ahead
     ):
         return
-    samplers = slice(len(holders.samplers))
-    if ahead is None or is_same(states["at_start"][samplers], states["now"][samplers]):
+    if ahead is None or is_same(*(holders.of_sampling(states[x]) for x in ("at_start", "now"))):
         raise RuntimeError(
             f"{type(order.source.sampler).__name__} gave other indices when it was replayed: their "
             f"checksum was {saved.replay_checksum}, and is now {checksum}. If it keeps state "

@@ -24,7 +24,7 @@ class Identity(NamedTuple):
         return cls(
             len(datasets[0]) if hasattr(datasets[0], "__len__") else None,
             ("" if batching is None else "batches of ") + items.settings(),
-            _subset_checksum(datasets),
+            subset_checksum(datasets),
         )
 
     def require_same(self, saved: Checkpoint) -> None:
@@ -35,7 +35,7 @@ class Identity(NamedTuple):
             if saved.position and "weights=" in saved.sampler and "weights=" in self.sampler:
                 hint = ". If the weights change in mid-epoch, save those that the epoch began with"
             raise _mismatch("indices from", saved.sampler, self.sampler + hint)
-        # Format 1 has no such checksum, and a copy of its rows may have replaced a `Subset`.
+        # A copy of its rows may have replaced a `Subset`.
         checksums = saved.subset_checksum, self.subset_checksum
         if None not in checksums and checksums[0] != checksums[1]:
             hint = ". If it comes from random_split, give that a seeded generator"
@@ -48,7 +48,7 @@ def _mismatch(what: str, then: object, now: object) -> ValueError:
     return ValueError(f"the state is for {what} {then}, but this loader has {what} {now}")
 
 
-def _subset_checksum(datasets: list[Any]) -> int | None:
+def subset_checksum(datasets: list[Any]) -> int | None:
     checksum = None
     for each in datasets:
         if isinstance(each, torch_data.Subset) and hasattr(each, "dataset"):

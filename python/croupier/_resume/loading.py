@@ -2,56 +2,94 @@
 
 from typing import Any
 
+from croupier._index.given_epoch import epoch_of
 from croupier._index.rounds import give_epoch, has_set_epoch
-from croupier._index.side_effects import SideEffects
-from croupier._index.source import IndexSource
-from croupier._index.user_state import is_stateful
-from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
+from croupier._index.trial import Trial
+from croupier._index.user_state import is_same, is_stateful
+from croupier._inspect.datasets import datasets_with_epochs, datasets_within, give_epoch_to_datasets
 from croupier._resume.checkpoint import Checkpoint
-from croupier._resume.held_states import Holders, live_sampler
+from croupier._resume.held_states import LoaderHolders, live_sampler
 from croupier._resume.identity import Identity
+from croupier._resume.owner import rank_attribute, rank_of
+from croupier._resume.passes import Parts
 
 
-def restore_objects(
-    saved: Checkpoint, source: IndexSource, dataset: Any, workers: int
-) -> list[list[Any] | None]:
-    """Returns the states for the workers. If the state does not fit, nothing has changed."""
-    samplers, datasets = [each.sampler for each in source.within()], datasets_within(dataset)
-    effects = SideEffects(
-        [each for each in samplers if has_set_epoch(each) or is_stateful(each)]
-        + [each for each in datasets if hasattr(type(each), "set_epoch")],
-        datasets,
+def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
+    """Another rank's state will do only if it has nothing that is this rank's own."""
+    rank, states = rank_of(parts), saved.states
+    if states.get("rank", str(rank)) == str(rank):
+        return
+    holders = LoaderHolders(parts, saved.rules.reach)
+    of_main = filter(None, (states.get("now"), states.get("at_start")))
+    if rank.shares_order:
+        own, theirs = holders.fetching.states(), list(map(holders.of_fetches, of_main))
+    else:
+        own, theirs = holders.states(), list(of_main)
+    in_workers = filter(None, states.get("workers", ()))
+    has_own_key = not rank.shares_order and rank_attribute(parts.source.unbatched()[0]) is None
+    if has_own_key and saved.key != key:
+        what = "its own order and seeds, unless all have the same seed="
+    elif "live" in states or not (
+        all(is_same(each, own) for each in theirs)
+        and all(is_same(each, holders.fetching.states()) for each in in_workers)
+    ):
+        what = "its own state_dict of a sampler, a dataset or a transform"
+    else:
+        return
+    raise ValueError(
+        f"the state is that of {states['rank']}, but this is {rank}, and each rank has {what}; "
+        "save and load each rank's own state, with the same number of ranks"
     )
+
+
+def restore_objects(saved: Checkpoint, parts: Parts) -> list[list[Any] | None]:
+    """Returns the states for the workers. If the state does not fit, nothing has changed."""
+    samplers = [each.sampler for each in parts.source.within()]
+    epochs = dataset_epochs(parts)
+    settable = [each for each in samplers if has_set_epoch(each) or is_stateful(each)]
+    trial = Trial(settable, LoaderHolders(parts, saved.rules.reach).all)
     try:
-        return _restore(saved, source, dataset, workers)
+        return _restore(saved, parts)
     except Exception:
-        effects.undo()
+        _give_epochs(parts, epochs)
+        trial.undo()
         raise
 
 
-def _restore(
-    saved: Checkpoint, source: IndexSource, dataset: Any, workers: int
-) -> list[list[Any] | None]:
+def _restore(saved: Checkpoint, parts: Parts) -> list[list[Any] | None]:
     # The epoch and the states may decide weights and lengths, which were noted as the pass began.
+    states = saved.states
     if saved.dataset_epoch is not None:
-        give_epoch_to_datasets(dataset, saved.dataset_epoch)
-    holders, states = Holders(source, datasets_within(dataset)), saved.states or {}
-    if "live" in states and (live := live_sampler(source)) is not None:
+        give_epoch_to_datasets(parts.dataset, saved.dataset_epoch)
+    _give_epochs(parts, states.get("dataset_epochs", []))
+    holders = LoaderHolders(parts, saved.rules.reach)
+    if "live" in states and (live := live_sampler(parts.source)) is not None:
         live.load_state_dict(states["live"])
     if "now" in states:
         holders.load_between_passes(states.get("at_start", states["now"]))
-    _identity_for(saved, source, datasets_within(dataset)).require_same(saved)
+    _identity_for(saved, parts).require_same(saved)
     if "now" not in states:
         return []
     if "at_start" in states:
         holders.load_between_passes(states["now"])
-    return holders.worker_states(states, workers)
+    return holders.worker_states(states, parts.workers)
 
 
-def _identity_for(saved: Checkpoint, source: IndexSource, datasets: list[Any]) -> Identity:
+def dataset_epochs(parts: Parts) -> list[int | None]:
+    return list(map(epoch_of, datasets_with_epochs(parts.dataset)))
+
+
+def _give_epochs(parts: Parts, epochs: list[int | None]) -> None:
+    for dataset, epoch in zip(datasets_with_epochs(parts.dataset), epochs, strict=False):
+        if epoch is not None and epoch != epoch_of(dataset):
+            dataset.set_epoch(epoch)
+
+
+def _identity_for(saved: Checkpoint, parts: Parts) -> Identity:
     """A sampler's settings may follow its epoch. The loader notes them before it gives the next."""
+    source, datasets, order = parts.source, datasets_within(parts.dataset), saved.start.order
     identity = Identity.of(source, datasets)
-    for epoch in (saved.epoch_of_order, max(saved.epoch_of_order - 1, 0)):
+    for epoch in (order, max(order - 1, 0)):
         if identity.sampler != saved.sampler:
             give_epoch(source, epoch)
             identity = Identity.of(source, datasets)

@@ -1,31 +1,27 @@
-"""One pass whose position is followed."""
+"""What a pass whose position is followed is made from, and what it has to offer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from croupier._index.source import IndexSource
+from croupier._resume.blocks import Blocks
 from croupier._resume.checkpoint import Checkpoint
-from croupier._resume.dealing import Dealing
 from croupier._resume.ranks import RankPass
 from croupier._resume.schedule import Schedule
 from croupier._run.executor import Work
 from croupier._run.result import Result
 
 
-class Place(NamedTuple):
-    """Where a pass begins."""
+class Parts(NamedTuple):
+    """Those of a loader, as they are now. Users replace them at any time."""
 
-    epoch: int
-    # It decides the order. It stays behind `epoch` when the caller counts, and sets no new one.
-    sampler_epoch: int
-    # The state that was loaded, if the pass begins in mid-epoch.
-    loaded: Checkpoint | None = None
-    # How many passes of this `sampler_epoch` came before, where each of them has its own order.
-    round_number: int = 0
-
-    @property
-    def position(self) -> int:
-        return 0 if self.loaded is None else self.loaded.position
+    source: IndexSource
+    dataset: Any
+    collate_fn: Any
+    blocks: Blocks | None
+    workers: int
+    is_persistent: bool
 
 
 class Fetching(NamedTuple):
@@ -33,36 +29,48 @@ class Fetching(NamedTuple):
 
     as_arrays: bool = False
     needs_seeds: bool = False
+    # Whether code runs that could depend on more than the index and the seed.
+    is_unproved: bool = False
     processes: int = 0
+    threads: int = 0
     # Whether an iterator other than Croupier's draws from the sampler.
     is_drawn_elsewhere: bool = False
-    dealing: Dealing | None = None
     # See `StreamStart.interval`.
     state_every: int | None = None
 
 
 class EpochPass:
+    """The work of one pass. Where it is, `Position` knows."""
+
     may_look_ahead = True
+    on_ranks: RankPass | None = None
 
-    def __init__(self, start: Place, schedule: Schedule) -> None:
-        self.start, self.schedule, self.position = start, schedule, start.position
-        self.batches = 0
-        self.is_open = True
-        self.is_used = False
-        self.token: object = None
-        self.on_ranks: RankPass | None = None
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        # Whether it can begin again at the last batch that was handed over.
+        self.can_restart = schedule.can_seek
 
-    def work(self, generator: torch.Generator | None, dataset_epoch: int | None) -> Work:
-        """What is left to do."""
-        schedule, position = self.schedule, self.position
-        return Work(lambda: schedule.tasks(position), generator, dataset_epoch, None, position > 0)
+    def work(
+        self, offset: int, generator: torch.Generator | None, dataset_epoch: int | None
+    ) -> Work:
+        """What is left to do from there."""
+        schedule = self.schedule
+        return Work(lambda: schedule.tasks(offset), generator, dataset_epoch, None, offset > 0)
 
-    def advance(self, result: Result, position: int) -> None:
-        self.position = position
-        self.schedule.release(position)
+    def offset_after(self, result: Result) -> int | None:
+        """None if the result stands for no batch of the schedule."""
+        return result.after
 
-    def checkpoint(self) -> Checkpoint:
-        """The state after the last batch that was handed over, for a loader that has one."""
+    def advance(self, result: Result) -> None:
+        """The result has been delivered, or passed over."""
+        if result.after is not None:
+            self.schedule.release(result.after)
+
+    def is_complete(self, offset: int) -> bool:
+        """Whether its epoch is over, now that it has no more results."""
+        return self.schedule.is_over(offset) or not self.schedule.can_seek
+
+    def checkpoint(self, offset: int) -> Checkpoint:
         raise NotImplementedError
 
     def seal(self) -> None:
@@ -70,6 +78,3 @@ class EpochPass:
 
     def undo(self) -> None:
         """Reverts what a peek did to the user's objects."""
-
-    def keep(self) -> None:
-        """The pass turned out not to be a peek."""

@@ -1,196 +1,227 @@
 """The epochs of a `ResumableDataLoader`, with saving and loading."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from croupier._index.given_epoch import epoch_of, watch_set_epoch
+from croupier._index.holders import IS_ON_TRIAL, Holders
 from croupier._index.rounds import has_set_epoch
 from croupier._index.source import IndexSource
-from croupier._inputs.numbers import integer
 from croupier._inspect.datasets import datasets_within
-from croupier._resume.checkpoint import EDITION, Checkpoint, HeldStates
-from croupier._resume.epochs import PEEKS_THAT_MOVE_ON, Epochs
-from croupier._resume.held_states import Holders, live_sampler
+from croupier._resume.checkpoint import Checkpoint, HeldStates
+from croupier._resume.epochs import Epochs
+from croupier._resume.formats import ALL_RANKS, from_state, to_state
+from croupier._resume.held_states import LoaderHolders, live_sampler
 from croupier._resume.identity import Identity
-from croupier._resume.loading import restore_objects
-from croupier._resume.passes import EpochPass, Fetching, Place
+from croupier._resume.loading import dataset_epochs, require_own_rank, restore_objects
+from croupier._resume.owner import rank_attribute, rank_of
+from croupier._resume.passes import EpochPass, Fetching, Parts
+from croupier._resume.position import PEEKS_THAT_MOVE_ON, Loaded, Moved, Pass, Start
 from croupier._resume.resumable_pass import ResumablePass
 
 
 class Progress(Epochs):
+    """An integration may also read `loaded` and `has_begun`, and set `key`."""
+
     is_resumable = True
+    # The last state that was loaded.
+    loaded: Checkpoint | None = None
+    # Whether its epoch has no batch left for this loader, once that has been tried.
+    _is_rest_empty: bool | None = None
 
-    def __init__(self, key: int, dataset: Any, source: IndexSource, *, is_persistent: bool) -> None:
+    def __init__(self, key: int, parts: Parts) -> None:
         super().__init__()
-        self.key, self._dataset, self._is_persistent = key, dataset, is_persistent
-        self._first_version = EDITION
-        # What persistent workers take into the next epoch.
-        self._worker_states: list[list[Any] | None] = []
-        self._last_loaded: Place | None = None
-        # The state, until a pass is used or the sampler is told an epoch.
-        self._just_loaded: Checkpoint | None = None
-        # The epoch that a call of `sampler.set_epoch(0)` stands for.
-        self._first_epoch = 0
-        self.has_loaded = self.has_begun = False
-        self._is_rest_empty: bool | None = None
-        # For a framework that reads one batch ahead of its training.
-        self.is_read_ahead = False
-        self.before_last_batch: Checkpoint | None = None
-        self._follow(source)
-        if not (self._in_sampler.sharded or self._caller_counts):
-            # Its `epoch` may be a default or the caller's choice, so counting starts there.
+        self.key = key
+        # What the last pass that was used has left for the next.
+        self._carried = HeldStates()
+        # Returns the newest iterator, unless it has been dropped or has begun its pass.
+        self._awaited: Callable[[], object] | None = None
+        self._follow(parts)
+        if not (self._in_sampler.sharded or self.position.caller_counts):
+            # Its epoch may be a default or the caller's choice, so counting starts there.
             self._in_sampler.accept()
-            self._next = Place(0, max(self._in_sampler.known or 0, 0))
+            self.apply(Moved(Start(0, max(self._in_sampler.known or 0, 0))))
 
-    def _follow(self, source: IndexSource) -> None:
-        items, sources = source.unbatched()[0], source.within()
-        settable = [each for each in sources if has_set_epoch(each.sampler)]
-        settable.sort(key=lambda each: (not each.is_sharded, not hasattr(each.sampler, "epoch")))
-        self._source, self._in_sampler.source = source, settable[0] if settable else None
-        # As in torch, only the caller moves a `DistributedSampler`.
-        self._caller_counts |= items.is_distributed and not items.is_sharded
+    @property
+    def has_begun(self) -> bool:
+        return self._begun > 0
 
-    def on_sampler_set_epoch(self, epoch: int, method: Callable[[int], object] | None) -> None:
-        epoch, loaded = integer("epoch", epoch), self._just_loaded
-        self._just_loaded = None
-        # Only a framework calls a `set_epoch` that the sampler's class lacks.
-        self.has_rounds |= method is None
-        if loaded is not None and loaded.first_version > 1 and not self.are_epochs_restored:
-            self._first_epoch = loaded.epoch_of_order + loaded.is_order_used if epoch == 0 else 0
-        number = self._first_epoch + epoch
-        self.set_epoch(self._source, number, lambda _: method and method(number))  # type: ignore[arg-type]
-        if loaded is not None and loaded.is_order_used and number == loaded.epoch_of_order:
-            self._next = Place(loaded.epoch, number, None, loaded.round_number)
+    def _keeper_of_epoch(self, parts: Parts) -> IndexSource | None:
+        settable = [each for each in parts.source.within() if has_set_epoch(each.sampler)]
+        settable.sort(key=lambda each: (not each.is_sharded, epoch_of(each.sampler) is None))
+        if settable and not settable[0].is_native:
+            watch_set_epoch(settable[0].sampler)
+        return settable[0] if settable else None
 
-    def _place_for(self, epoch: int) -> Place:
-        if self._first_version == 1 and self._in_sampler.source is not None:
-            # Format 1 counts passes apart from the sampler's epoch, and its seeds depend on both.
-            return Place(self._next.epoch, epoch)
-        return Place(epoch, epoch)
+    def await_pass(self, iterator: object) -> None:
+        """While this iterator waits for its first `next()`, a dropped pass counts as over."""
+        self._awaited = weakref.ref(iterator)
 
-    def _go_back_to(self, epoch: int) -> None:
-        super()._go_back_to(epoch)
-        if self._last_loaded is not None and self._last_loaded.sampler_epoch == epoch:
-            self._next = self._last_loaded
+    def _followed(self) -> Pass | None:
+        return self.position.followed(
+            is_awaited=bool(self._awaited and self._awaited() is not None)
+        )
 
-    def epoch(self, source: IndexSource) -> int:
-        self._sync(source)
-        place = self._place()
-        if place is not self._next or not self._skips_empty_loaded_epoch():
-            return place.epoch
+    def epoch(self, parts: Parts) -> int:
+        position = self.sync(parts)
+        start = position.current()
+        if not self._may_skip(start) or any(each.is_open for each in position.passes):
+            return start.epoch
         if self._is_rest_empty is None:
-            trial = self._pass_from(place, Fetching(processes=len(self._worker_states)))
-            self._is_rest_empty = trial.schedule.is_over(place.position, may_draw=True)
+            self._undo_peeks()
+            trial = self._pass_from(
+                start, Fetching(processes=len(self._carried.get("workers", ())))
+            )
+            self._is_rest_empty = _is_empty(trial, start)
             trial.undo()
             self._in_sampler.accept()
-        return (self._after(place) if self._is_rest_empty else place).epoch
+        return (position.after(start) if self._is_rest_empty else start).epoch
 
-    def _skips_empty_loaded_epoch(self) -> bool:
-        """Whether a loaded epoch with no batch left is passed over.
+    def _may_skip(self, start: Start) -> bool:
+        """Whether the rest of a loaded epoch is passed over, if it has no batch.
 
         If the user calls `set_epoch`, the pass is empty instead: their loop would count the next
         epoch as this one. With an uneven tail, other ranks may have a batch left.
         """
-        if self._next.loaded is None or self._caller_counts:
-            return False
-        return self._source.unbatched()[0].shard().tail != "uneven"
+        is_even = self.parts.source.unbatched()[0].shard().tail != "uneven"
+        return start.offset > 0 and is_even and not self.position.caller_counts
 
-    def _open(self, fetching: Fetching) -> EpochPass:
-        epoch_pass, self.has_begun = self._pass_from(self._next, fetching), True
-        if self._skips_empty_loaded_epoch() and epoch_pass.schedule.is_over(
-            epoch_pass.position, may_draw=True
-        ):
-            self._use(epoch_pass)
-            return self._pass_from(self._next, fetching)
-        return epoch_pass
+    def _open(self, start: Start, fetching: Fetching) -> EpochPass:
+        self._awaited, work = None, self._pass_from(start, fetching)
+        if self._may_skip(start) and _is_empty(work, start):
+            self._keep(work)
+            self.apply(Moved(self.position.after(start)))
+            return self._pass_from(self.position.next, fetching)
+        return work
 
-    def _pass_from(self, start: Place, fetching: Fetching) -> EpochPass:
-        if start.loaded is not None or not self._caller_counts:
-            self._in_sampler.write(start.sampler_epoch)
-        datasets = datasets_within(self._dataset)
-        saved = self._checkpoint_at(start, datasets)
-        return ResumablePass(start, saved, self._source, datasets, fetching)
+    def _pass_from(self, start: Start, fetching: Fetching) -> EpochPass:
+        if start.offset or not self.position.caller_counts:
+            self._in_sampler.write(start.order)
+        is_loaded = self.loaded is not None and start == self.position.loaded
+        return ResumablePass(start, self._checkpoint_at(start), self.parts, fetching, is_loaded)
 
-    def before_drawing(self) -> None:
-        if self.is_read_ahead:
-            self.before_last_batch = self.checkpoint(self._source)
-        super().before_drawing()
+    def _keep(self, work: EpochPass) -> None:
+        assert isinstance(work, ResumablePass)
+        self._carried = work.keep()
 
-    def _use(self, epoch_pass: EpochPass) -> None:
-        if isinstance(epoch_pass, ResumablePass):
-            self._worker_states = epoch_pass.worker_states
-        self._just_loaded = None
-        super()._use(epoch_pass)
+    # Saving
 
-    def checkpoint(self, source: IndexSource) -> Checkpoint:
-        self._sync(source)
-        if (current := self._current()) is not None:
-            ahead = max(self._next.epoch - current.start.epoch - 1, 0) if current.is_used else 0
-            state = current.checkpoint()
+    def state_dict(self, parts: Parts) -> dict[str, Any]:
+        if IS_ON_TRIAL.get():
+            raise RuntimeError("an object that the loader holds has asked for the loader's state")
+        return to_state(self._checkpoint(parts), self._owner())
+
+    def _checkpoint(self, parts: Parts) -> Checkpoint:
+        position = self.sync(parts)
+        self._undo_peeks()
+        if (own := self._followed()) is not None:
+            ahead = max(position.next.epoch - own.start.epoch - 1, 0) if own.is_used else 0
+            state = self._live[own.number].work.checkpoint(own.offset)
             state = state._replace(epochs_ahead=max(ahead, state.epochs_ahead))
         else:
-            place = self._next
-            state = self._checkpoint_at(place, datasets_within(self._dataset))
-            is_used = self._used_order == place.sampler_epoch < place.epoch
-            state = state._replace(is_order_used=is_used and place.loaded is None)
-        if (live := live_sampler(source)) is not None:
-            state = state._replace(states={**(state.states or {}), "live": live.state_dict()})
-        is_peeking = self._peeks >= PEEKS_THAT_MOVE_ON
-        return state._replace(dataset_epoch=self.dataset_epoch, is_peeking=is_peeking)
-
-    def _checkpoint_at(self, place: Place, datasets: list[Any]) -> Checkpoint:
-        """The state before a pass from `place` has delivered anything."""
-        if place.loaded is not None:
-            return place.loaded
-        is_implied = (
-            place.sampler_epoch == place.epoch and not self._source.unbatched()[0].is_distributed
-        )
-        return Checkpoint(
-            key=self.key,
-            epoch=place.epoch,
-            position=0,
-            sampler_epoch=None if is_implied else place.sampler_epoch,
-            replay_checksum=None,
-            first_version=self._first_version,
-            round_number=place.round_number,
-            states=self._states_between_passes(datasets),
-            **self._identity(datasets)._asdict(),
+            start = position.next
+            is_used = position.used_order == start.order < start.epoch and not start.offset
+            state = self._checkpoint_at(start)._replace(is_order_used=is_used)
+        return state._replace(
+            dataset_epoch=self.dataset_epoch,
+            is_peeking=position.peeks >= PEEKS_THAT_MOVE_ON,
+            states=state.states | self._present_states(),
         )
 
-    def _states_between_passes(self, datasets: list[Any]) -> HeldStates | None:
-        holders = Holders(self._source, datasets)
-        states = HeldStates(now=holders.states()) if holders.all else None
-        if states is not None and self._is_persistent and self._worker_states:
-            states["workers"] = [*self._worker_states]
+    def _present_states(self) -> HeldStates:
+        states, rank = HeldStates(), rank_of(self.parts)
+        if self._owner() != ALL_RANKS:
+            states["rank"] = str(rank)
+        if (live := live_sampler(self.parts.source)) is not None:
+            states["live"] = live.state_dict()
+        if epochs := dataset_epochs(self.parts):
+            states["dataset_epochs"] = epochs
         return states
 
-    def _identity(self, datasets: list[Any]) -> Identity:
-        return Identity.of(self._source, datasets)
+    def _owner(self) -> str:
+        """It depends on how the loader is built, and not on how far it has come."""
+        rank = rank_of(self.parts)
+        if rank.shares_order:
+            is_shared = rank.ranks == 1 or not self._fetching_holders()
+        else:
+            is_shared = rank.ranks == 1 and rank_attribute(self.parts.source.unbatched()[0]) is None
+        return ALL_RANKS if is_shared else f"rank {rank.number}"
 
-    def _restore(self, saved: Checkpoint, workers: int) -> None:
-        self._worker_states = restore_objects(saved, self._source, self._dataset, workers)
+    def _fetching_holders(self) -> Holders:
+        for work, _ in self._live.values():
+            if isinstance(work, ResumablePass):
+                return work.holders.fetching
+        dataset, collate_fn = self.parts.dataset, self.parts.collate_fn
+        return Holders.of_fetching(dataset, collate_fn, self.position.rules.reach)
 
-    def load(self, source: IndexSource, saved: Checkpoint, workers: int) -> None:
-        self._sync(source)
-        self._restore(saved, workers)
-        self._forget_passes()
-        self._follow(source)
-        self.key, self._first_version = saved.key, saved.first_version
-        self.dataset_epoch = saved.dataset_epoch
-        self._peeks = PEEKS_THAT_MOVE_ON if saved.is_peeking else 0
-        epoch = saved.epoch_of_order
-        self._used_order = epoch if saved.is_order_used else None
-        epoch += saved.is_order_used and not self._caller_counts
-        round_number = saved.round_number if epoch == saved.epoch_of_order else 0
-        self._next = Place(saved.epoch, epoch, saved if saved.position else None, round_number)
-        self._just_loaded, self._first_epoch, self.has_loaded = saved, 0, True
-        self._last_loaded, self._is_rest_empty = self._next, None
+    def _checkpoint_at(self, start: Start) -> Checkpoint:
+        """The state before a pass from `start` has delivered anything."""
+        if start.offset and self.loaded is not None and start == self.position.loaded:
+            return self.loaded
+        is_distributed = self.parts.source.unbatched()[0].is_distributed
+        return Checkpoint(
+            key=self.key,
+            epoch=start.epoch,
+            position=start.offset,
+            sampler_epoch=start.order if is_distributed or start.order != start.epoch else None,
+            replay_checksum=None,
+            replay_rank=None,
+            first_version=self.position.rules.edition,
+            dataset_epoch=None,
+            epochs_ahead=0,
+            is_order_used=False,
+            round_number=start.round_number,
+            is_peeking=False,
+            states=self._states_between_passes(),
+            **self._identity()._asdict(),
+        )
+
+    def _states_between_passes(self) -> HeldStates:
+        states, carried = HeldStates(), self._carried
+        if holders := LoaderHolders(self.parts, self.position.rules.reach):
+            states["now"] = holders.states()
+            if self.parts.is_persistent and carried.get("workers"):
+                states["workers"] = [*carried["workers"]]
+        if carried.get("has_edited_sampler"):
+            states["has_edited_sampler"] = True
+        return states
+
+    def _identity(self) -> Identity:
+        return Identity.of(self.parts.source, datasets_within(self.parts.dataset))
+
+    # Loading
+
+    def load_state_dict(self, parts: Parts, state: Mapping[str, Any]) -> None:
+        self.sync(parts)
+        saved = from_state(state, self._owner())
+        self._undo_peeks()
+        self._restore(saved)
+        self._follow(parts)
+        self._resume_at(saved)
         self._in_sampler.accept()
-        self._in_sampler.write(epoch)
+        self._in_sampler.write(self.position.next.order)
+
+    def _restore(self, saved: Checkpoint) -> None:
+        require_own_rank(saved, self.parts, self.key)
+        self._carried = HeldStates(
+            workers=restore_objects(saved, self.parts),
+            has_edited_sampler=saved.states.get("has_edited_sampler", False),
+        )
+
+    def _resume_at(self, saved: Checkpoint) -> None:
+        self.key, self.dataset_epoch, self.loaded = saved.key, saved.dataset_epoch, saved
+        self.apply(Loaded(saved.start, saved.is_order_used, saved.is_peeking, saved.rules))
+        self._awaited = self._is_rest_empty = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy resumes where this is."""
-        saved = self.checkpoint(self._source)
-        state = super().__getstate__()
-        if saved.position and (current := self._current()) is not None:
-            state["_next"] = current.start._replace(loaded=saved)
-        return state
+        saved, twin = self._checkpoint(self.parts), object.__new__(type(self))
+        vars(twin).update(super().__getstate__(), _awaited=None)
+        if saved.position:
+            twin._resume_at(saved)
+        return vars(twin)
+
+
+def _is_empty(work: EpochPass, start: Start) -> bool:
+    return work.schedule.is_over(start.offset, may_draw=True)

@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import chain, count, cycle, islice, repeat
 from typing import Any
 
+from croupier._core import hash_text
 from croupier._index.orders import UNBOUNDED, Order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import CURRENT_ROUNDS, Rounds
-from croupier._index.seeding import hash_key
 from croupier._index.source import IndexSource, Item
-from croupier._resume.dealing import Dealing
-from croupier._run.fetch.tasks import Task
+from croupier._resume.blocks import Blocks
+from croupier._run.fetch.tasks import Seeding, Task
 
 
 class StreamSchedule:
@@ -67,10 +67,11 @@ class RankSchedule:
         *,
         as_arrays: bool,
         seed_parts: tuple[int | str, ...] | None = None,
-        seeds_held: bool = True,
+        seeding: Seeding | None = None,
     ) -> None:
         self._items, self._batching = source.unbatched()
-        self._as_arrays, self._seed_parts, self._seeds_held = as_arrays, seed_parts, seeds_held
+        self._as_arrays, self._seeding = as_arrays, seeding
+        self._seed_text = seed_parts and ",".join(map(str, seed_parts))
         shard = self._items.shard()
         self._rank, self._ranks = shard.rank, shard.ranks
         size, drop_last = self._batching or (1, False)
@@ -83,6 +84,8 @@ class RankSchedule:
             self._stop = shard.positions(order.count(), start).stop
         self._order = order.dealt(start, shard.ranks)
         self._begun: Iterator[Task] | None = None
+        # From a step's position to the last item without which this rank has no batch.
+        self._last_needed = self._rank + (self._fewest - 1) * self._ranks
 
     def begin_now(self, position: int) -> None:
         """Makes the order read the sampler's settings now, and not at the first task."""
@@ -94,11 +97,11 @@ class RankSchedule:
         yield from begun or self._tasks(position)
 
     def _tasks(self, position: int) -> Iterator[Task]:
-        parts, stride = self._seed_parts, self._stride
+        text, stride = self._seed_text, self._stride
         for keys in self._steps_from(position):
-            seed = None if parts is None else hash_key(*parts, position)
+            seed = hash_text(f"{text},{position}") if text else None
             position += stride
-            yield Task(keys, seed, position, self._seeds_held)
+            yield Task(keys, seed, position, self._seeding)
 
     def _steps_from(self, position: int) -> Iterator[Any]:
         positions = range(position + self._rank, self._stop, self._ranks)
@@ -114,7 +117,7 @@ class RankSchedule:
 
     def is_over(self, position: int, *, may_draw: bool = False) -> bool:
         """Whether no step follows `position`. Without `may_draw`, False can mean not known."""
-        last_needed = position + self._rank + (self._fewest - 1) * self._ranks
+        last_needed = position + self._last_needed
         if (order := self.open_ended) is None:
             return last_needed >= self._stop
         if may_draw:
@@ -139,16 +142,16 @@ class BlockSchedule(RankSchedule):
     """This rank's blocks of `order`. Every rank reads all the items, and keeps its own."""
 
     def __init__(
-        self, dealing: Dealing, source: IndexSource, order: Order, start: int, **options: Any
+        self, blocks: Blocks, source: IndexSource, order: Order, start: int, **options: Any
     ) -> None:
         super().__init__(source, order, start, **options)
-        self._dealing, self._source, self._order, self.open_ended = dealing, source, order, None
-        self._count, self._stride = order.count(), dealing.block(source) * dealing.shard.ranks
+        self._blocks, self._source, self._order, self.open_ended = blocks, source, order, None
+        self._count, self._stride = order.count(), blocks.block(source) * blocks.shard.ranks
         # Before this position, every step is a whole one.
         self._whole_until = self._count - self._stride
 
     def _steps_from(self, position: int) -> Iterator[Any]:
-        order, stride, (rank, ranks, _) = self._order, self._stride, self._dealing.shard
+        order, stride, (rank, ranks, _) = self._order, self._stride, self._blocks.shard
         whole = range(position, position + max(self._count - position, 0) // stride * stride)
         if self._batching is None:
             yield from order.cursor(whole[rank::ranks], as_arrays=self._as_arrays)
@@ -156,7 +159,7 @@ class BlockSchedule(RankSchedule):
             take, block = order.cursor(whole).taker(as_arrays=self._as_arrays), stride // ranks
             for _ in whole[::stride]:
                 yield take(stride)[rank * block : (rank + 1) * block]
-        if last := self._dealing.positions(self._source, self._count, whole.stop):
+        if last := self._blocks.positions(self._source, self._count, whole.stop):
             # Padding starts the order over, perhaps more than once.
             items = list(islice(cycle(order.cursor(range(min(stride, self._count)))), stride))
             items = [*order.cursor(range(whole.stop, self._count)), *items]
@@ -166,11 +169,11 @@ class BlockSchedule(RankSchedule):
     def is_over(self, position: int, *, may_draw: bool = False) -> bool:
         if position <= self._whole_until:
             return False
-        return not self._dealing.positions(self._source, self._count, position)
+        return not self._blocks.positions(self._source, self._count, position)
 
-    def samples_in_last_step(self, position: int) -> int:
+    def unpadded_in_last_step(self, position: int) -> int:
         """All ranks' real samples in the step that ends at `position`. 0 if none is padding."""
-        if self._dealing.shard.tail != "pad" or position <= self._count:
+        if self._blocks.shard.tail != "pad" or position <= self._count:
             return 0
         real = range(position - self._stride, self._count)
         if self._batching is None and self._items.item is not Item.INDEX:
@@ -181,11 +184,11 @@ class BlockSchedule(RankSchedule):
 
 
 def rank_schedule(
-    dealing: Dealing | None, source: IndexSource, order: Order, start: int, **options: Any
+    blocks: Blocks | None, source: IndexSource, order: Order, start: int, **options: Any
 ) -> RankSchedule:
-    if dealing is None:
+    if blocks is None:
         return RankSchedule(source, order, start, **options)
-    return BlockSchedule(dealing, source, order, start, **options)
+    return BlockSchedule(blocks, source, order, start, **options)
 
 
 Schedule = StreamSchedule | RankSchedule

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from croupier._inspect.objects import Reach
 from croupier._run.streams.copy import StreamCopy
 from croupier._run.streams.resumable import StreamStart
 
@@ -34,6 +35,8 @@ class Work:
     worker_states: Sequence[list[Any] | None] | None = None
     is_mid_epoch: bool = False
     streams: StreamWork | None = None
+    # Set if the workers are to report the states of what they find within this reach.
+    reach: Reach | None = None
 
 
 @dataclass(slots=True)

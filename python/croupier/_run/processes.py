@@ -30,8 +30,9 @@ class ProcessExecutor:
     def run(self, work: Work, slot: WorkerSlot) -> Iterator[Any]:
         states = work.worker_states or [None] * self.view.num_workers
         starts = [None] * len(states) if work.streams is None else work.streams.starts
+        reach = work.reach if work.worker_states else None
         briefings = [
-            WorkerSetup(work.dataset_epoch, state, work.is_mid_epoch, start)
+            WorkerSetup(work.dataset_epoch, state, work.is_mid_epoch, start, reach)
             for state, start in zip(states, starts, strict=True)
         ]
         view = self.view.over(_Tasks(work.tasks), generator=work.generator)

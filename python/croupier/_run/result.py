@@ -38,10 +38,12 @@ class Result:
     warnings: Mapping[str, str] | None = None
     # Whether `collate_fn` left out every sample. `batch` is then None, or a spare one.
     is_skipped = False
-    # The worker's number, and the `state_dict` of each of its datasets after this batch.
+    # The worker's number, and the states of its `Holders` after this batch.
     worker_state: tuple[int, list[Any]] | None = None
+    # Its task, and `sketch_of` the batch.
+    sketch: tuple[Any, Any] | None = None
     stream: StreamNews | None = None
-    # Whether this stands for no batch at all, and only brings `stream`. It is skipped too.
+    # Whether this stands for no batch at all, and only brings news. It is skipped too.
     is_notice = False
     # What `Timing.take` gave in a worker, and the seconds spent on the way from there.
     timing: tuple[Any, ...] | None = None
@@ -57,7 +59,7 @@ class Result:
         return result
 
     @classmethod
-    def notice(cls, news: StreamNews) -> Self:
+    def notice(cls, news: StreamNews | None = None) -> Self:
         result = cls()
         result.stream, result.is_skipped, result.is_notice = news, True, True
         return result

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from croupier._graph.lower.builder import BatchLayout
-from croupier._index.user_state import is_stateful, load_state
-from croupier._inspect.datasets import datasets_within, give_epoch_to_datasets
+from croupier._index.holders import Holders
+from croupier._inspect.datasets import give_epoch_to_datasets
+from croupier._inspect.objects import Reach
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher
@@ -27,28 +28,26 @@ class WorkerSetup(NamedTuple):
     """What a worker's copy of the dataset is told before a pass."""
 
     epoch: int | None = None
-    # One for each dataset that has `state_dict`.
+    # Those of its `Holders`.
     states: list[Any] | None = None
     # If so, the states were taken after `set_epoch`, which must not undo them.
     is_mid_epoch: bool = False
     stream: StreamStart | None = None
+    # Set if it is to report those states with each result.
+    reach: Reach | None = None
 
     def apply(self, dataset: Any) -> None:
+        MAIL.holders = self.reach and Holders.of_fetching(dataset, MAIL.collate_fn, self.reach)
         if self.epoch is not None and self.is_mid_epoch:
             give_epoch_to_datasets(dataset, self.epoch)
         if self.states is not None:
-            for holder, state in zip(stateful_datasets(dataset), self.states, strict=True):
-                load_state(holder, state)
+            MAIL.holders.load(self.states)
         if self.epoch is not None and not self.is_mid_epoch:
             give_epoch_to_datasets(dataset, self.epoch)
 
 
-def stateful_datasets(dataset: Any) -> list[Any]:
-    return list(filter(is_stateful, datasets_within(dataset)))
-
-
-# The last briefing and the last task that this worker process has received.
-MAIL = SimpleNamespace(briefing=None, task=None)
+# The last briefing and the last task that this worker process has received, and what they act on.
+MAIL = SimpleNamespace(briefing=None, task=None, collate_fn=None, holders=None)
 
 
 class Inbox(NamedTuple):
@@ -83,7 +82,6 @@ class WorkerDataset:
     is_batched: bool
     # None if the loader's options rule out gathering.
     layout: BatchLayout | None
-    reports_state: bool
 
     @cached_property
     def _answer(self) -> Callable[[Task], Result]:
@@ -91,22 +89,18 @@ class WorkerDataset:
         dataset, collate_fn = self.dataset, self.collate.collate_fn
         per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched)
         plan = FetchPlan.of(dataset, collate_fn, self.layout)
-        answer = TaskFetcher(plan.fetcher(per_sample), dataset, collate_fn, restores=False).answer
+        answer = TaskFetcher(plan.fetcher(per_sample), dataset, collate_fn, is_main=False).answer
         if plan.compiled is None or plan.compiled.may_draw:
             return answer
-        return lambda task: answer(Task(task.keys, None, task.after))
-
-    @cached_property
-    def _stateful(self) -> list[Any]:
-        return stateful_datasets(self.dataset)
+        return lambda task: answer(task if task.check else Task(task.keys, None, task.after))
 
     def __getitem__(self, task: Any) -> Any:
         if task is SAMPLER_ERROR:
             return Result(task)
         timing = self.collate.timing
         result = timing.make(self._answer, task if type(task) is Task else Task(task))
-        if self.reports_state:
-            result.worker_state = worker_info().id, [each.state_dict() for each in self._stateful]
+        if MAIL.holders:
+            result.worker_state = worker_info().id, MAIL.holders.states()
         return sent_from_worker(result, timing)
 
     __getitems__ = __getitem__
@@ -126,6 +120,7 @@ def start_worker(worker_init_fn: Callable[[int], None] | None, worker_id: int) -
     # The workers of a stream may share an offset on purpose, to take turns at one file.
     if isinstance(stand_in, WorkerDataset):
         unshare_read_offsets()
+        MAIL.collate_fn = stand_in.collate.collate_fn
     if worker_init_fn is not None:
         worker_init_fn(worker_id)
 

@@ -1,4 +1,4 @@
-"""The default process group's store, and its count of collectives."""
+"""The default process group's store, and a group's count of collectives."""
 
 from typing import Any
 
@@ -20,9 +20,9 @@ def store_of_world() -> Any:
     return _default_store()
 
 
-def collectives_so_far() -> int | None:
+def collectives_so_far(group: Any) -> int | None:
     """None for a backend that keeps no count, such as MPI."""
     try:
-        return None if _sequence_number is None else int(_sequence_number(dist.group.WORLD))
+        return None if _sequence_number is None else int(_sequence_number(group))
     except RuntimeError:
         return None

@@ -57,6 +57,7 @@ class WorkerPool(_TorchPool):
     @property
     def is_reusable(self) -> bool:
         is_live = self._owner == os.getpid() and not self._is_stopped
+        is_live = is_live and all(each.is_alive() for each in self._workers)
         return is_live and not self._context.channel.has_partial_message
 
     def start_pass(self, view: Any, briefings: Sequence[object]) -> None:

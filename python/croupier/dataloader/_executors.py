@@ -18,7 +18,7 @@ from croupier._run.streams.executors import InlineStreamExecutor, WorkerStream
 from croupier._run.streams.fetcher import StreamBatching
 from croupier._run.threads import ThreadExecutor
 from croupier._run.timing import Timing
-from croupier._run.worker import WorkerDataset, start_worker, stateful_datasets, unchanged
+from croupier._run.worker import WorkerDataset, start_worker, unchanged
 from croupier._torch import memory
 from croupier._torch.loader import AS_STREAM_OF_RESULTS, HookedLoader, LoaderView
 from croupier.dataloader._plan import PassPlan, only_seeds
@@ -37,7 +37,7 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
     per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched)
     fetch = plan.fetch.fetcher(per_sample, gives_arrays=plan.as_arrays)
     if plan.is_counted:
-        fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, restores=True).answer
+        fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, is_main=True).answer
     if not plan.gathers_at_once:
         fetch = partial(collate.timing.make, fetch)
     # A resumable loader seeds each batch, whichever worker makes it.
@@ -63,7 +63,7 @@ def thread_executor(
     return ThreadExecutor(
         dataset,
         fetchers,
-        TaskFetcher(per_sample, dataset, plan.collate_fn, restores=True).answer,
+        TaskFetcher(per_sample, dataset, plan.collate_fn, is_main=True).answer,
         None if only_seeds(loader.worker_init_fn) else loader.worker_init_fn,
         _prefetch_depth(loader),
         loader.timeout,
@@ -102,10 +102,7 @@ def _view_for_workers(loader: HookedLoader[Any], plan: PassPlan, collate: Collat
             dataset, collate, StreamBatching(plan.is_batched, loader.drop_last), plan.is_resumable
         )
         return view(dataset=stream, **AS_STREAM_OF_RESULTS)
-    reports_state = plan.is_resumable and bool(stateful_datasets(dataset))
-    return view(
-        dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout, reports_state)
-    )
+    return view(dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout))
 
 
 def _allocator_here(loader: HookedLoader[Any], plan: PassPlan) -> memory.Allocator | None:

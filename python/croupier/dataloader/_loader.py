@@ -11,8 +11,9 @@ from croupier._index.rounds import give_epoch
 from croupier._index.source import IndexSource
 from croupier._inputs.numbers import Indexable, integer, to_python_scalar
 from croupier._inspect.datasets import give_epoch_to_datasets
-from croupier._resume.dealing import Dealing
+from croupier._resume.blocks import Blocks
 from croupier._resume.epochs import Epochs
+from croupier._resume.passes import Parts
 from croupier._run.device.delivery import checked_device
 from croupier._run.workers_copy import WorkersCopy
 from croupier._torch.drop_in import DropIn
@@ -69,7 +70,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
     # While an iterator of torch's or of a subclass is at work. See `_croupier_bare_collate_fn`.
     __is_collate_fn_bare = False
     # Set on the copy that `croupier.prepare` makes.
-    _croupier_dealing: Dealing | None = None
+    _croupier_blocks: Blocks | None = None
     _croupier_measurement: Measurement | None = None
 
     @notes_options
@@ -132,7 +133,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
             **newer_options,
         )
         if batch_sampler is not None and source_of(batch_sampler).is_sharded:
-            # torch leaves an unused sampler here, where Lightning looks for the one that shards.
+            # torch leaves an unused sampler here, where frameworks look for the one that shards.
             vars(self)["sampler"] = batch_sampler
         for name, value in options.items():
             if value is not None:
@@ -187,50 +188,28 @@ class DataLoader(HookedLoader[T_co], DropIn):
             self.worker_method if has_method else "multiprocessing",
         )
 
-    @cached_property
-    def _is_accelerate_prepared(self) -> bool:
-        """accelerate reads this before it builds a loader of torch's in this one's place."""
-        ranks = [
-            each.sampler.num_replicas
-            for each in self._croupier_source().within()
-            if each.is_sharded
-        ]
-        if self._croupier_epochs.is_resumable:
-            loss = "lose this loader's position"
-        elif max(ranks, default=1) > 1:
-            loss = "shard the ShardedSampler a second time"
-        else:
-            return False
-        raise TypeError(
-            f"accelerator.prepare would {loss}; use croupier.prepare(accelerator, loader) for it"
-        )
-
     def check_worker_number_rationality(self) -> None:
         # torch's warning is of more processes than cores.
         if self.worker_method != "thread":
             super().check_worker_number_rationality()
 
-    def __dir__(self) -> list[str]:
-        # Debuggers and mocks read every attribute that is listed.
-        return [name for name in super().__dir__() if name != "_is_accelerate_prepared"]
-
     def __len__(self) -> int:
-        dealing = self._croupier_dealing
-        return super().__len__() if dealing is None else dealing.steps(self._croupier_source())
+        blocks = self._croupier_blocks
+        return super().__len__() if blocks is None else blocks.steps(self._croupier_source())
 
     def set_epoch(self, epoch: int) -> None:
         """Tells the sampler, inside any wrapper, and the dataset, in every worker, the next epoch.
 
         From the first call on, the caller counts the epochs and the loader does not.
         """
-        source, epochs = self._croupier_source(), self._croupier_epochs
+        parts, epochs = self._croupier_parts(), self._croupier_epochs
 
         def give(epoch: int) -> None:
-            give_epoch(source, epoch)
+            give_epoch(parts.source, epoch)
             give_epoch_to_datasets(self.dataset, epoch)
             epochs.dataset_epoch = epoch
 
-        epochs.set_epoch(source, integer("epoch", epoch), give)
+        epochs.set_epoch(parts, integer("epoch", epoch), give)
 
     def stats(self) -> PassStats:
         """Where the time of the last pass went, or that of the current one so far."""
@@ -317,17 +296,27 @@ class DataLoader(HookedLoader[T_co], DropIn):
         if mismatch is not None:
             raise ValueError(mismatch)
         vars(self)["_croupier_measurement"] = measurement
-        return Pipeline(self, plan, self._croupier_epochs, measurement, batches)
+        return Pipeline(self, plan, measurement, batches)
 
     def _croupier_source(self) -> IndexSource:
         return source_of(index_sampler_of(self))
+
+    def _croupier_parts(self, source: IndexSource | None = None) -> Parts:
+        return Parts(
+            source or self._croupier_source(),
+            self.dataset,
+            unwrapped(self.collate_fn),
+            self._croupier_blocks,
+            self.num_workers,
+            self.persistent_workers,
+        )
 
     def _croupier_plan(self, workers_copy: WorkersCopy | None = None) -> PassPlan:
         return plan_pass(
             self,
             unwrapped(self.collate_fn),
             self._croupier_options(),
-            self._croupier_dealing,
+            self._croupier_blocks,
             is_resumable=self._croupier_epochs.is_resumable,
             workers_copy=workers_copy,
         )

@@ -9,7 +9,6 @@ import torch
 
 from croupier._index.adapter import ReplayedSource
 from croupier._resume.counted import CountedResults
-from croupier._resume.epochs import Epochs
 from croupier._resume.passes import EpochPass, Fetching
 from croupier._run.device.delivery import deliver_on, ready_device
 from croupier._run.equal_steps import EqualSteps
@@ -22,7 +21,7 @@ from croupier._run.result import Result, timed_stage
 from croupier._run.sampler_errors import SamplerErrors
 from croupier._run.streams.executors import InlineStreamExecutor, StreamWatch
 from croupier._run.timing import Timing
-from croupier._torch.loader import HookedLoader, claimed_len_of, pinning_function
+from croupier._torch.loader import claimed_len_of, pinning_function
 from croupier.dataloader._executors import inline_executor, process_executor, thread_executor
 from croupier.dataloader._plan import PassPlan
 from croupier.dataloader._stats import FetchSetup, Measurement
@@ -33,14 +32,17 @@ class Pipeline:
 
     def __init__(
         self,
-        loader: HookedLoader[Any],
+        loader: Any,
         plan: PassPlan,
-        epochs: Epochs,
         measurement: Measurement,
         batches: Iterator[Any] | None = None,
     ) -> None:
         self.plan, self.given_batches, self.measurement = plan, batches, measurement
-        self.dataset, self._epochs, self._generator = loader.dataset, epochs, loader.generator
+        self.dataset, self._epochs, self._generator = (
+            loader.dataset,
+            loader._croupier_epochs,
+            loader.generator,
+        )
         self._claimed_len = claimed_len_of(loader)
         # The copy to the GPU does its own pinning.
         is_pinned_here = loader.pin_memory and not plan.is_for_cuda and batches is None
@@ -79,12 +81,14 @@ class Pipeline:
                 plan.compiled is None or plan.compiled.may_draw or plan.workers.processes > 0
             )
             is_seeded = plan.is_resumable and may_draw(loader.dataset, plan.collate_fn)
+            self._parts = loader._croupier_parts(plan.source)
             self._fetching = Fetching(
                 plan.as_arrays,
                 is_seeded and may_run_draws,
+                plan.is_resumable and plan.is_unproved,
                 plan.workers.processes,
+                plan.workers.threads,
                 batches is not None,
-                plan.dealing,
                 plan.options.state_every,
             )
 
@@ -102,11 +106,11 @@ class Pipeline:
         if not plan.is_counted:
             return self._run(Work(self._keys, self._generator, epochs.dataset_epoch), slot)
 
-        def run(epoch_pass: EpochPass) -> Iterator[Any]:
-            work = epoch_pass.work(self._generator, epochs.dataset_epoch)
+        def run(epoch_pass: EpochPass, offset: int) -> Iterator[Any]:
+            work = epoch_pass.work(offset, self._generator, epochs.dataset_epoch)
             return self._run(work, slot, looks_ahead=epoch_pass.may_look_ahead)
 
-        results = CountedResults(epochs, partial(epochs.begin, plan.source, self._fetching), run)
+        results = CountedResults(epochs, self._parts, self._fetching, run)
         if not plan.begins_late:
             results.start()
         return results

@@ -12,7 +12,7 @@ from croupier._index.group import is_group_live
 from croupier._index.source import IndexSource, Item
 from croupier._index.user_state import is_stateful
 from croupier._inspect.datasets import datasets_within
-from croupier._resume.dealing import Dealing
+from croupier._resume.blocks import Blocks
 from croupier._resume.epochs import distributed_within
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.tasks import is_builtin_collate, may_draw
@@ -29,17 +29,13 @@ from croupier.dataloader._carrier import Options
 _SMALL_BATCH_BYTES = 2**17
 
 
-# What Lightning and the transformers `Trainer` pass to seed each worker. Most gathers draw nothing.
-_SEEDING_FUNCTIONS = {
-    ("lightning.fabric.utilities.seed", "pl_worker_init_function"),
-    ("lightning_fabric.utilities.seed", "pl_worker_init_function"),
-    ("transformers.trainer_utils", "seed_worker"),
-}
+# The origins of functions for `worker_init_fn` that only seed. Most gathers draw nothing.
+SEEDING_FUNCTIONS: set[tuple[str, str]] = set()
 
 
 def only_seeds(worker_init_fn: Any) -> bool:
     function = worker_init_fn.func if type(worker_init_fn) is partial else worker_init_fn
-    return origin_of(function) in _SEEDING_FUNCTIONS
+    return origin_of(function) in SEEDING_FUNCTIONS
 
 
 def require_usable_workers(loader: HookedLoader[Any], method: object) -> None:
@@ -81,11 +77,11 @@ class PassPlan(NamedTuple):
     is_iterable: bool
     fetch: FetchPlan
     options: Options
-    dealing: Dealing | None
+    blocks: Blocks | None
     is_resumable: bool
     # Whether the loader follows the epoch and the position.
     is_counted: bool
-    # Lightning calls `set_epoch` after `iter`. Only torch's samplers need torch's timing.
+    # `set_epoch` may come after `iter`. Only torch's samplers need torch's timing.
     begins_late: bool
     # If set, `dataset` and `collate_fn` are its own, and not the loader's.
     workers_copy: WorkersCopy | None
@@ -132,6 +128,12 @@ class PassPlan(NamedTuple):
         is_gathered = self.compiled is not None and self.compiled.suits_threads
         return is_gathered or not may_draw(self.dataset, self.collate_fn)
 
+    @property
+    def is_unproved(self) -> bool:
+        """Whether a batch could depend on more than its indices and its seed."""
+        is_proved = self.compiled is not None and self.compiled.collate is None
+        return not is_proved and may_draw(self.dataset, self.collate_fn)
+
     def has_small_cuda_batches(self) -> bool:
         batching = self.source.unbatched()[1]
         if not self.is_for_cuda or self.compiled is None or self.workers.need or batching is None:
@@ -150,8 +152,8 @@ class PassPlan(NamedTuple):
 
     def needs_equal_steps(self) -> bool:
         """Whether other ranks wait for each of this one's steps, so that none may be skipped."""
-        if self.dealing is not None:
-            return self.dealing.shard.ranks > 1 and self.dealing.shard.tail != "uneven"
+        if self.blocks is not None:
+            return self.blocks.shard.ranks > 1 and self.blocks.shard.tail != "uneven"
         sources = self.source.within()
         for each in sources:
             if each.is_distributed:
@@ -165,7 +167,7 @@ def plan_pass(
     loader: HookedLoader[Any],
     collate_fn: Any,
     options: Options,
-    dealing: Dealing | None,
+    blocks: Blocks | None,
     *,
     is_resumable: bool,
     workers_copy: WorkersCopy | None = None,
@@ -185,7 +187,7 @@ def plan_pass(
         if has_threads and fetch.compiled and not fetch.compiled.suits_threads:
             fetch = FetchPlan.refused("threads share the generators that its code may draw from")
     distributed = distributed_within(source.within())
-    is_dealt_here = is_resumable or dealing is not None
+    is_dealt_here = is_resumable or blocks is not None
     plan = PassPlan(
         source=source,
         dataset=dataset,
@@ -194,7 +196,7 @@ def plan_pass(
         is_iterable=isinstance(dataset, torch_data.IterableDataset),
         fetch=fetch,
         options=options,
-        dealing=dealing,
+        blocks=blocks,
         is_resumable=is_resumable,
         is_counted=is_dealt_here or distributed is not None,
         begins_late=is_dealt_here or (distributed is not None and distributed.is_sharded),

@@ -1,18 +1,15 @@
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 from weakref import WeakSet
 
 import torch
 import torch.utils.data as torch_data
 
-from croupier._index.epoch_hook import is_from_lightning, listen_to
-from croupier._index.group import is_group_live
 from croupier._index.held_generators import generators_of_samplers
 from croupier._index.seeding import claim_global_generators, hash_key, key_from
 from croupier._index.source import IndexSource
 from croupier._inputs.numbers import Indexable, integer, positive
-from croupier._resume.checkpoint import from_state, to_state
+from croupier._inspect.objects import Reach
 from croupier._resume.progress import Progress
 from croupier._resume.stream_progress import StreamProgress
 from croupier._torch.dynamo import untraced
@@ -61,7 +58,7 @@ class ResumableDataLoader(DataLoader[T_co]):
     seed: int | None = None
     state_every: int | None = None
 
-    # Lightning rebuilds a loader from the names of these parameters, and of torch's.
+    # Frameworks rebuild a loader from the names of these parameters, and of torch's.
     @notes_options
     def __init__(
         self,
@@ -108,37 +105,12 @@ class ResumableDataLoader(DataLoader[T_co]):
         self.__require_order()
         claim_global_generators()
         self.seed = self.__keyed_seed = None if seed is None else integer("seed", seed)
-        source = self._croupier_source()
         self.state_every = None if state_every is None else positive("state_every", state_every)
         progress = StreamProgress if isinstance(dataset, torch_data.IterableDataset) else Progress
-        self._croupier_epochs: Progress = progress(
-            self.__root_key(), self.dataset, source, is_persistent=self.persistent_workers
-        )
+        self._croupier_epochs: Progress = progress(self.__root_key(), self._croupier_parts())
         if self.worker_method == "thread":
             self._croupier_plan()  # It refuses threads that would draw.
-        if _first_distributed(source) is not None:
-            _SHARDING.add(self)
-
-    if not TYPE_CHECKING:
-
-        @property
-        def sampler(self) -> Any:
-            """Lightning and Fabric tell the epoch to the samplers, and never to the loader.
-
-            They read this attribute just before, which is when the loader starts to listen.
-            """
-            attributes = vars(self)
-            if "sampler" not in attributes:
-                raise AttributeError("sampler")
-            if "_croupier_epochs" in attributes and is_from_lightning(sys._getframe(1)):
-                inner = getattr(self.batch_sampler, "sampler", None)
-                for sampler in (attributes["sampler"], inner):
-                    listen_to(sampler, self._croupier_epochs.on_sampler_set_epoch)
-            return attributes["sampler"]
-
-        @sampler.setter
-        def sampler(self, sampler: Any) -> None:
-            vars(self)["sampler"] = sampler
+        LIVE_LOADERS.add(self)
 
     def _croupier_options(self) -> Options:
         return super()._croupier_options()._replace(seed=self.seed, state_every=self.state_every)
@@ -147,10 +119,10 @@ class ResumableDataLoader(DataLoader[T_co]):
         source = self._croupier_source()
         if self.seed is not None:
             return hash_key("root", integer("seed", self.seed))
-        if (distributed := _first_distributed(source)) is not None:
+        if (distributed := first_distributed(source)) is not None:
             # Any rank's state must do for all, whatever their own random states.
             return hash_key("ranks", getattr(distributed.sampler, "seed", 0))
-        held = generators_of_samplers(each.sampler for each in source.within())
+        held = generators_of_samplers((each.sampler for each in source.within()), Reach.NEAR)
         return hash_key("root", key_from(self.generator or next(iter(held), None)))
 
     def __progress(self) -> Progress:
@@ -167,36 +139,26 @@ class ResumableDataLoader(DataLoader[T_co]):
     @property
     def epoch(self) -> int:
         """The number of the epoch that is under way, or else of the next one."""
-        return self.__progress().epoch(self._croupier_source())
+        return self.__progress().epoch(self._croupier_parts())
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values that say which batch comes next.
 
-        They include the `state_dict` of each sampler and dataset that has one.
+        They include the `state_dict` of each sampler, dataset and transform that has one.
         """
-        if not self._croupier_epochs.has_begun:
-            self.__require_not_replaced()
-        return to_state(self.__progress().checkpoint(self._croupier_source()))
-
-    def __require_not_replaced(self) -> None:
-        is_replaced = any(
-            each.dataset is self.dataset and each._croupier_epochs.has_begun for each in _SHARDING
-        )
-        if is_replaced and self not in _SHARDING and is_group_live():
-            raise RuntimeError(
-                "this loader has not been read, but a sharded one over its dataset has. If Fabric "
-                "built that in its place, pass sampler=ShardedSampler(RandomSampler(dataset))"
-            )
+        for check in BEFORE_SAVING:
+            check(self)
+        return self.__progress().state_dict(self._croupier_parts())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass continue from there. A state that does not fit changes nothing."""
-        self.__progress().load(self._croupier_source(), from_state(state_dict), self.num_workers)
+        self.__progress().load_state_dict(self._croupier_parts(), state_dict)
 
     @untraced
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         iterator = super().__iter__()
         if isinstance(iterator, LoaderIterator):
-            self._croupier_epochs.expect(iterator)
+            self._croupier_epochs.await_pass(iterator)
         return iterator
 
     def _croupier_pipeline(self, batches: Iterator[Any] | None, kept_copy: Any = None) -> Pipeline:
@@ -210,11 +172,12 @@ class ResumableDataLoader(DataLoader[T_co]):
         return super()._croupier_pipeline(batches, kept_copy)
 
 
-# The live loaders whose sampler shards.
-_SHARDING: WeakSet[ResumableDataLoader[Any]] = WeakSet()
+# For integrations: every loader, and functions that may refuse to save one's state.
+LIVE_LOADERS: WeakSet[ResumableDataLoader[Any]] = WeakSet()
+BEFORE_SAVING: list[Callable[[ResumableDataLoader[Any]], None]] = []
 
 
-def _first_distributed(source: IndexSource) -> IndexSource | None:
+def first_distributed(source: IndexSource) -> IndexSource | None:
     return next(
         (each for each in source.within() if each.is_distributed or each.has_distributed_base), None
     )

@@ -2,18 +2,25 @@
 
 Lightning saves a loader's state in every checkpoint. But it loads none after a whole epoch, and
 none if the loaders were made early, as reading `estimated_stepping_batches` makes them. And it
-reads a loader that has no length one batch ahead, so that its state is one batch too far on.
+reads a loader that has no length one batch ahead, so that its state is one batch too far on. On
+several ranks it keeps only the first one's.
 """
 
+import math
 import sys
+import weakref
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+import torch.distributed as dist
+
 from croupier._inspect.samples import leaves_of
-from croupier._resume.checkpoint import to_state
+from croupier._resume.formats import ALL_RANKS, is_restored_anywhere
+from croupier._resume.position import RoundsBegun
 from croupier._resume.progress import Progress
 from croupier._torch.private import lacks, version_error
+from croupier.integrations._lightning_epochs import FrameworkEpochs
 
 
 class _LoaderHooks:
@@ -26,10 +33,22 @@ class _LoaderHooks:
         self._states = _states_in(checkpoint) if trainer.state.fn == "fit" else []
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if (fetcher := _fetcher_ahead(trainer)) is not None and fetcher.batches:
-            for at, progress in enumerate(map(_progress_of, _stateful_loaders_of(trainer))):
-                if progress is not None and progress.before_last_batch is not None:
-                    _states_in(checkpoint)[at] = to_state(progress.before_last_batch)
+        fetcher, states = _fetcher_ahead(trainer), _states_in(checkpoint)
+        for at, progress in enumerate(
+            map(_progress_of, _stateful_loaders_of(trainer)[: len(states)])
+        ):
+            if progress is None:
+                continue
+            lagging = FrameworkEpochs.of(progress).lagging_state
+            if fetcher is not None and fetcher.batches and lagging is not None:
+                states[at] = lagging
+            if trainer.world_size > 1 and ALL_RANKS not in states[at]["states"]:
+                parts: list[Any] = [None] * dist.get_world_size()
+                dist.all_gather_object(parts, states[at]["states"])
+                states[at] = states[at] | {
+                    "states": {k: v for each in parts for k, v in each.items()}
+                }
+        _end_epoch_if_over(trainer, checkpoint)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         states, self._states, self._keys = self._states, [], {}
@@ -38,8 +57,7 @@ class _LoaderHooks:
         fetcher, has_loaded = _fetcher_ahead(trainer), False
         for loader, state in zip(_stateful_loaders_of(trainer), states, strict=False):
             progress = _progress_of(loader)
-            # A run of format 1 went on without its state here, and has to give the same batches.
-            if progress is not None and not progress.has_loaded and state["version"] > 1:
+            if progress is not None and progress.loaded is None and is_restored_anywhere(state):
                 loader.load_state_dict(state)
                 has_loaded = True
         if has_loaded and fetcher is not None and fetcher.batches:
@@ -55,14 +73,22 @@ class _LoaderHooks:
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         for at, loader in enumerate(_loaders_of(trainer)):
             if (epochs := getattr(loader, "_croupier_epochs", None)) is not None:
-                epochs.has_rounds = epochs.are_epochs_restored = True
+                epochs.apply(RoundsBegun())
             if isinstance(epochs, Progress):
-                epochs.is_read_ahead = _fetcher_ahead(trainer) is not None
+                FrameworkEpochs.of(epochs).are_restored = True
+                is_read_ahead = _fetcher_ahead(trainer) is not None
+                epochs.before_draw = (
+                    partial(_note_state, weakref.proxy(epochs)) if is_read_ahead else None
+                )
                 if loader.seed is None:
                     epochs.key = self._keys.setdefault(at, epochs.key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return callback, ()
+
+
+def _note_state(progress: Progress) -> None:
+    FrameworkEpochs.of(progress).lagging_state = progress.state_dict(progress.parts)
 
 
 def _loaders_of(trainer: Any) -> list[Any]:
@@ -106,14 +132,29 @@ def _states_in(checkpoint: dict[str, Any]) -> list[Any]:
     return fit_loop.get("combined_loader", [])  # type: ignore[no-any-return]
 
 
+def _end_epoch_if_over(trainer: Any, checkpoint: dict[str, Any]) -> None:
+    """After `SkipNone` has passed over a batch, Lightning's count stays short of the length."""
+    if len(_loaders_of(trainer)) != 1 or _fetcher_ahead(trainer) or not _states_in(checkpoint):
+        return
+    state, progress = (
+        _states_in(checkpoint)[0],
+        checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"],
+    )
+    counts, length = progress["current"], trainer.num_training_batches
+    is_over = state.get("is_order_used") and state["epoch"] == trainer.current_epoch + 1
+    if is_over and not progress["is_last_batch"] and 0 < counts["ready"] < length < math.inf:
+        lacking, progress["is_last_batch"] = length - counts["ready"], True
+        counts.update({name: count + lacking for name, count in counts.items()})
+
+
 def _fit_batch_count(counts: Any, loader: Any) -> None:
     """With more ranks or larger batches, Lightning's count would end the epoch early."""
     if type(progress := _progress_of(loader)) is Progress:
-        source = loader._croupier_source()
-        items, batching = source.unbatched()
+        parts = loader._croupier_parts()
+        items, batching = parts.source.unbatched()
         stride = items.shard().ranks * (1 if batching is None else batching.size)
-        position = progress.upcoming(source).position
-        if position and (excess := counts.ready - position // stride) > 0:
+        offset = progress.sync(parts).next.offset
+        if offset and (excess := counts.ready - offset // stride) > 0:
             for name in ("ready", "started", "processed", "completed"):
                 setattr(counts, name, getattr(counts, name) - excess)
 

@@ -4,9 +4,11 @@ import copy
 import inspect
 from typing import Any
 
+import torch
 import torch.utils.data as torch_data
 
 from croupier._index.adapter import source_of
+from croupier._index.native import FollowsEpochs
 from croupier._torch.loader import index_sampler_of, iterator_override
 from croupier._torch.private import lacks, version_error
 from croupier.collate import SkipNone
@@ -15,7 +17,7 @@ from croupier.dataloader._carrier import unwrapped
 from croupier.integrations._install import TORCH_LOADER
 
 # Those that choose the indices. accelerate replaces them, and keeps all the others.
-_INDEX_OPTIONS = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last")
+_INDEX_OPTIONS = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "generator")
 
 
 def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
@@ -55,9 +57,11 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
             "sharded twice; give it the plain sampler, since prepare does the sharding"
         )
     if items.is_distributed or isinstance(ours, ResumableDataLoader):
-        from croupier.integrations._dealt_loader import prepare_dealt
+        from croupier.integrations._accelerated_loader import prepare_accelerated
 
-        return prepare_dealt(accelerator, ours)
+        return prepare_accelerated(accelerator, ours)
+    if accelerator.use_seedable_sampler and isinstance(items.sampler, FollowsEpochs):
+        _seed_alike(items.sampler, accelerator.dataloader_config.data_seed)
     prepared = accelerator.prepare_data_loader(ours)
     # XLA's wrapper has no base, and torchdata's loader resumes an iterable that accelerate shards.
     base = vars(prepared).get("base_dataloader")
@@ -75,6 +79,14 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
                 raise version_error("SkipNone under prepare", lacks("accelerate", "_drop_last"))
             prepared._drop_last = True
     return prepared
+
+
+def _seed_alike(sampler: FollowsEpochs, seed: int | None) -> None:
+    """accelerate makes only a `RandomSampler` seedable, and then keeps no other in step."""
+    from accelerate.utils import broadcast_object_list
+
+    own = (sampler.generator or torch.default_generator).initial_seed() if seed is None else seed
+    sampler.generator = torch.Generator().manual_seed(broadcast_object_list([own])[0])
 
 
 def _rebuilt_as(cls: type[DataLoader[Any]], loader: Any) -> DataLoader[Any]:

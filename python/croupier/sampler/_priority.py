@@ -2,9 +2,11 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,10 @@ class _Draws:
         drawn = tree.draw(self.key, rest.start, rest.step, count) if count else np.empty(0, "i8")
         self.positions = rest[count:]
         return drawn
+
+
+# Indices, and the weight that each had at its draw.
+_Run = tuple[IndexArray, NDArray[np.float64]]
 
 
 class PrioritySampler(FollowsEpochs, Sampler[int]):
@@ -182,9 +188,13 @@ class _LiveCursor(Cursor):
 
     def _next_array(self, size: int) -> IndexArray:
         sampler = self._sampler
-        drawn = self._draws.take(sampler._tree, size)
-        sampler._log.add(drawn, sampler._tree.importance(drawn, 1.0), len(sampler._priorities))
+        drawn, weights = self._next_run(size)
+        sampler._log.add(drawn, weights, len(sampler._priorities))
         return drawn
+
+    def _next_run(self, size: int) -> _Run:
+        drawn = self._draws.take(tree := self._sampler._tree, size)
+        return drawn, tree.importance(drawn, 1.0)
 
     def __iter__(self) -> Iterator[int]:
         while drawn := self._next_array(1).tolist():
@@ -214,16 +224,57 @@ class _OwnPass(_LiveCursor):
         return super()._next_array(size)
 
 
-@dataclass(frozen=True)
-class _LiveOrder(Order):
-    sampler: PrioritySampler
-    key: int
+class LiveOrder(Order):
+    """It remembers the draws that await delivery, which later priorities would not repeat."""
+
+    def __init__(self, sampler: PrioritySampler, key: int) -> None:
+        self.sampler, self.key = sampler, key
+        # Runs of draws that follow each other from position `first` on, each with their weights.
+        self.first = 0
+        self.runs: deque[_Run] = deque()
 
     def count(self, at_most: int = ENDLESS) -> int:
         return min(len(self.sampler._positions()), at_most)
 
     def cursor(self, positions: range, *, as_arrays: bool = False) -> Cursor:
-        return _LiveCursor(self.sampler, _Draws(self.key, positions))
+        if positions.step != 1:
+            return _LiveCursor(self.sampler, _Draws(self.key, positions))
+        return _RememberingCursor(self, positions)
+
+    def forget(self, end: int) -> None:
+        while self.runs and self.first + len(self.runs[0][0]) <= end:
+            self.first += len(self.runs.popleft()[0])
+
+    def drawn_ahead(self, position: int) -> list[Any]:
+        """Each as its index and its weight."""
+        draws = (
+            zip(indices.tolist(), weights.tolist(), strict=True) for indices, weights in self.runs
+        )
+        return list(chain(*draws))[position - self.first :]
+
+    def adopt(self, position: int, ahead: list[Any]) -> None:
+        self.first = position
+        self.runs = deque([_as_run(ahead)] if ahead else [])
+
+
+def _as_run(draws: list[Any]) -> _Run:
+    return np.array([each[0] for each in draws], np.int64), np.array(
+        [each[1] for each in draws], float
+    )
+
+
+class _RememberingCursor(_LiveCursor):
+    def __init__(self, order: LiveOrder, positions: range) -> None:
+        self._order, self._known = order, order.drawn_ahead(positions.start)
+        super().__init__(order.sampler, _Draws(order.key, positions[len(self._known) :]))
+
+    def _next_run(self, size: int) -> _Run:
+        known, self._known = self._known[:size], self._known[size:]
+        self._order.runs.append(run := super()._next_run(size - len(known)))
+        if not known:
+            return run
+        indices, weights = _as_run(known)
+        return np.append(indices, run[0]), np.append(weights, run[1])
 
 
 class _PrioritySource(NativeSource):
@@ -240,7 +291,7 @@ class _PrioritySource(NativeSource):
         return self._length() if is_known else None
 
     def _order(self, key: int, epoch: int) -> Order:
-        return _LiveOrder(self.sampler, key)
+        return LiveOrder(self.sampler, key)
 
     def settings(self) -> str:
         return settings_text("PrioritySampler", draws=self.sampler.num_samples)

@@ -1,7 +1,7 @@
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch.distributed as dist
 import torch.utils.data as torch_data
@@ -12,6 +12,9 @@ from croupier._index.group import is_group_live
 from croupier._index.seeding import claim_global_generators
 from croupier._index.sharded_runs import ShardedRuns
 from croupier._inputs.numbers import integer, positive
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -25,12 +28,15 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
     Args:
         tail: What happens if the items do not divide evenly. "pad" repeats the first few, "drop"
             leaves out the last few, and "uneven" gives some ranks one item more.
+        group: The ranks that read different data, as a process group or a one-dimensional
+            `DeviceMesh`. By default, all. Those with the same place in their groups read alike.
 
     >>> list(ShardedSampler([5, 6, 7], num_replicas=2, rank=1))
     [6, 5]
     """
 
     shuffle = True
+    group: "dist.ProcessGroup | None" = None
 
     def __init__(
         self,
@@ -40,6 +46,7 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
         *,
         seed: int = 0,
         tail: Literal["pad", "drop", "uneven"] = "pad",
+        group: "dist.ProcessGroup | DeviceMesh | None" = None,
     ) -> None:
         if isinstance(sampler, Iterator) and type(sampler).__module__ in ("builtins", "itertools"):
             raise TypeError("sampler is an iterator or a generator, which has only one epoch in it")
@@ -58,6 +65,11 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
             )
         if tail not in ("pad", "drop", "uneven"):
             raise ValueError(f"tail is {tail!r}; it must be 'pad', 'drop' or 'uneven'")
+        if group is not None:
+            if (num_replicas, rank) != (None, None):
+                raise ValueError("group= gives num_replicas and rank, so pass either it or those")
+            self.group = _process_group(group)
+            num_replicas, rank = dist.get_world_size(self.group), dist.get_rank(self.group)
         self.sampler = sampler
         self._num_replicas, self._rank = num_replicas, rank
         self.seed = integer("seed", seed)
@@ -97,15 +109,23 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
         self._rank = rank
 
     @property
-    def generator(self) -> None:
-        """accelerate gives a sampler one of these just before it shards it."""
+    def epoch(self) -> int:
+        attributes = vars(self)
+        if (promise := attributes.get("_promise")) is not None and promise[0]() is None:
+            self.epoch = promise[1]
+        return attributes["epoch"]  # type: ignore[no-any-return]
 
-    @generator.setter
-    def generator(self, generator: object) -> None:
-        raise TypeError(
-            "ShardedSampler takes its order from seed=, and has no generator. If accelerate is "
-            "setting one, it would shard a second time; use croupier.prepare(accelerator, loader)"
-        )
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        vars(self).update(epoch=epoch, _promise=None)
+
+    def _move_on_after(self, current_pass: Callable[[], object], epoch: int) -> None:
+        """`epoch` holds once this weak reference is dead, whichever loader reads it next."""
+        vars(self)["_promise"] = current_pass, epoch
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A process group cannot be copied. The copy keeps its place in it."""
+        return vars(self) | {"epoch": self.epoch, "_promise": None, "group": None}
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self.is_epoch_set = integer("epoch", epoch), True
@@ -154,3 +174,18 @@ def _place_in_group() -> tuple[int, int]:
             "WORLD_SIZE is set; call init_process_group first, or pass num_replicas and rank"
         )
     return 0, 1
+
+
+def _process_group(group: Any) -> "dist.ProcessGroup":
+    if hasattr(group, "get_group"):
+        if group.ndim != 1:
+            raise ValueError(
+                f"group is a DeviceMesh of {group.ndim} dimensions; pass the one along which the "
+                "data differs, such as mesh['dp']"
+            )
+        group = group.get_group()
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            f"group is {group!r}; it must be a process group that has this rank, or a DeviceMesh"
+        )
+    return group

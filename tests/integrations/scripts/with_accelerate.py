@@ -143,6 +143,43 @@ def check_skipping_and_step_limits():
     assert [batch.tolist() for batch in loader] == epochs[2]
 
 
+def check_that_a_skipping_pass_is_seeded_and_saved():
+    def make(dataset, **options):
+        loader = data.ResumableDataLoader(dataset, 4, True, seed=0, **options)
+        return data.prepare(accelerator, loader)
+
+    accelerator, holes = new_accelerator(), [None if at % 8 else at for at in range(N)]
+    for given in ({"dataset": Augmented()}, {"dataset": holes, "collate_fn": data.SkipNone()}):
+        expected, loader = [batch.tolist() for batch in make(**given)], make(**given)
+        for step, batch in enumerate(accelerator.skip_first_batches(loader, 2), 2):
+            assert batch.tolist() == expected[step]
+            (resumed := make(**given)).load_state_dict(loader.state_dict())
+            rest = [] if resumed.epoch else [batch.tolist() for batch in resumed]
+            assert rest == expected[step + 1 :]
+        assert (step + 1, loader.epoch) == (len(expected), 1)
+
+
+def check_settings():
+    def rows(loader, **options):
+        prepared = data.prepare(new_accelerator(**options), loader)
+        return from_all_ranks(torch.cat(list(prepared)).tolist())
+
+    for seed in (None, 3):
+        loader = data.DataLoader(X, 4, sampler=data.LazyRandomSampler(X))
+        assert sorted(chain(*rows(loader, use_seedable_sampler=True, data_seed=seed))) == X.tolist()
+    seeded = {"use_seedable_sampler": True, "data_seed": 3}
+    first, second = (rows(data.ResumableDataLoader(X, 4, True), **seeded) for _ in range(2))
+    assert first == second
+    with pytest.raises(ValueError, match="cannot do dispatch_batches"):
+        rows(data.ResumableDataLoader(X), dispatch_batches=True)
+    accelerator = new_accelerator()
+    accelerator.rng_types = ["torch"]
+    loader = data.prepare(accelerator, data.ResumableDataLoader(X[:10], 2))
+    loader.batch_sampler.even_batches = False  # As `join_uneven_inputs` does.
+    assert sorted(chain(*from_all_ranks(torch.cat(list(loader)).tolist()))) == list(range(10))
+    assert len(set(from_all_ranks(float(torch.rand(()))))) == 1
+
+
 def check_equal_steps():
     if RANKS == 1:
         accelerator = new_accelerator()
@@ -171,5 +208,7 @@ check_resume("tokens", lambda: data.ResumableDataLoader(X, batch_sampler=tokens(
 check_resume("subclass", lambda: Forwarding(X, 10, shuffle=True))
 check_resume("stateful", lambda: data.DataLoader(X, 10, shuffle=True), use_stateful_dataloader=True)
 check_skipping_and_step_limits()
+check_that_a_skipping_pass_is_seeded_and_saved()
+check_settings()
 check_equal_steps()
 print("passed")

@@ -159,6 +159,25 @@ class Stream(data.IterableDataset):
         return iter(X.roll(5 + 5 * self.epoch))
 
 
+class Summing(data.Dataset):
+    """Its state differs between the ranks."""
+
+    total = 0
+
+    def __len__(self):
+        return N
+
+    def __getitem__(self, index):
+        self.total += index
+        return self.total
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 class Unsized:
     def __iter__(self):
         return iter(torch.randperm(N).tolist())
@@ -207,6 +226,9 @@ if __name__ == "__main__":
     check_resume("early", MAKE_LOADERS_EARLY[0])
     check_a_short_loader_beside_a_long_one()
     check_a_resume_with_larger_batches()
+    check_resume("stateful", lambda: resumable(Summing(), shuffle=True), is_whole=False)
     if RANKS == 1:
         check_loaders_without_a_length()
+        holes = [None if 12 <= index < 24 else index for index in range(N)]
+        check_resume("holes", lambda: resumable(holes, collate_fn=data.SkipNone()), is_whole=False)
     print("passed")

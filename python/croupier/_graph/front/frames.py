@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType
 from typing import Any
 
 from croupier._graph.front.objects import value_of
 from croupier._graph.nodes import SourceLine
+from croupier._inspect.objects import reachable
 from croupier._inspect.samples import is_builtin_container, parts_of
 from croupier._inspect.source_code import Definition
 
@@ -44,12 +46,8 @@ class Frame:
 
 def containers_in(values: Iterable[Any]) -> list[Any]:
     """The lists, tuples and dicts that the code has built, at any depth."""
-    found = {id(each): each for each in values if is_builtin_container(each)}
-    for container in (containers := list(found.values())):
-        for part in parts_of(container):
-            if is_builtin_container(part) and id(part) not in found:
-                containers.append(found.setdefault(id(part), part))
-    return containers
+    kept = partial(filter, is_builtin_container)
+    return list(reachable(kept(values), lambda container: kept(parts_of(container))))
 
 
 def saved_contents(namespaces: Iterable[dict[Any, Any]]) -> Callable[[], None]:

@@ -39,7 +39,7 @@ class ThreadFetcher:
         if task.seed is not None:
             GENERATOR.get().manual_seed(torch_seed_for(task.seed))
         fetch = partial(timing.make, self._gather if task.seed is not None else self._fetch)
-        result: Result = TaskFetcher(fetch, None, None, restores=False).answer(
+        result: Result = TaskFetcher(fetch, None, None, is_main=False).answer(
             Task(task.keys, None, task.after)
         )
         if result.batch is _NOT_GATHERED:

@@ -12,7 +12,7 @@ import torch.utils.data as torch_data
 
 from croupier._core import index_array, locate_one, pick
 from croupier._images.datasets import Fuser
-from croupier._index.generator_watch import GeneratorWatch
+from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.deferred import DeferringReader, Reader

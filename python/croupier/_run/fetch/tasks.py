@@ -2,16 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from croupier._index.held_generators import held_generators
+from croupier._index.holders import Holders
 from croupier._index.seeding import Generators
 from croupier._inspect.datasets import datasets_within
+from croupier._inspect.objects import Reach
 from croupier._inspect.samples import is_plain_data
+from croupier._run.fetch.sketch import checksums_of, sketch_of
 from croupier._run.result import Result
 from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
 from croupier.collate import default_collate
 from croupier.collate._pad import takes_columns
+
+
+class Seeding(NamedTuple):
+    """How the tasks of a pass are fetched under their seeds."""
+
+    # Of the search for the generators that the dataset and `collate_fn` hold.
+    reach: Reach
+    # Whether each result needs a sketch of its batch.
+    is_checked: bool
+    # Whether a run that was not broken off would have read a batch in this process before.
+    is_continued: bool
+
+
+class Check(NamedTuple):
+    """What a batch was before a resume, and the states of `Holders` that it was fetched with."""
+
+    fields: dict[str, int]
+    states: list[Any] | None
 
 
 @dataclass(slots=True)
@@ -21,53 +42,83 @@ class Task:
     seed: int | None = None
     # The position in the epoch once this batch has been handed over.
     after: int | None = None
-    # A run that began in checkpoint format 1 seeds only the global generators.
-    seeds_held: bool = True
+    seeding: Seeding | None = None
+    # If set, the batch is only compared.
+    check: Check | None = None
 
 
 class TaskFetcher:
-    """With `restores`, the generators are left as they were, since the training loop uses them."""
+    """In the main process, the generators are left as they were: the training loop uses them."""
 
     def __init__(
-        self, fetch: Callable[[Any], Result], dataset: Any, collate_fn: object, *, restores: bool
+        self, fetch: Callable[[Any], Result], dataset: Any, collate_fn: object, *, is_main: bool
     ) -> None:
-        self._fetch, self._restores = fetch, restores
+        self._fetch, self._is_main = fetch, is_main
         self._dataset, self._collate_fn = dataset, collate_fn
-        self._generators: Generators | None = None
+        self._generators: dict[Reach, Generators] = {}
 
     def answer(self, task: Task) -> Result:
+        if task.check is not None:
+            return self._compared(task, task.check)
         try:
-            if task.seed is None:
-                batch = self._fetch(task.keys)
-            elif self._generators is not None:
-                batch = self._fetch_seeded(task, self._generators)
-            else:
-                batch = self._fetch_first(task)
+            result = self._fetch(task.keys) if task.seed is None else self._fetch_seeded(task)
         except Exception as error:
             return Result.failure(error, task.after)
-        batch.after = task.after
-        return batch
+        result.after = task.after
+        return result
 
-    def _fetch_first(self, task: Task) -> Result:
-        held = self._held_generators() if task.seeds_held else []
-        batch = self._fetch_seeded(task, generators := Generators(held))
-        # A dataset may make its generator at its first read, whose draws were then not seeded.
-        if task.seeds_held and len(now_held := self._held_generators()) > len(held):
-            batch = self._fetch_seeded(task, generators := Generators(now_held))
-        self._generators = generators
-        return batch
-
-    def _held_generators(self) -> list[Any]:
-        return held_generators([*datasets_within(self._dataset), self._collate_fn])
-
-    def _fetch_seeded(self, task: Task, generators: Generators) -> Result:
+    def _fetch_seeded(self, task: Task) -> Result:
         assert task.seed is not None
-        outside = generators.states() if self._restores else {}
+        assert task.seeding is not None
+        if (found := self._generators.get(task.seeding.reach)) is None:
+            return self._fetch_first(task, task.seeding)
+        generators = found.quickest()
+        outside: Any = generators.states() if self._is_main else None
         try:
             generators.seed(task.seed)
-            return self._fetch(task.keys)
+            result = self._fetch(task.keys)
         finally:
-            generators.restore(outside)
+            if outside:
+                generators.restore(outside)
+        if task.seeding.is_checked and not result.is_skipped:
+            result.sketch = task, sketch_of(result.batch)
+        return result
+
+    def _fetch_first(self, task: Task, seeding: Seeding) -> Result:
+        """A dataset may make its generator at its first read, whose draws were then not seeded.
+
+        A run's very first batch stays so. Any other is read again, as a run that went on has it.
+        """
+        holders, reach = [*datasets_within(self._dataset), self._collate_fn], seeding.reach
+        self._generators[reach] = Generators(held := held_generators(holders, reach))
+        result = self._fetch_seeded(task)
+        if len(now_held := held_generators(holders, reach)) > len(held):
+            self._generators[reach], result.sketch = Generators(now_held), None
+            if seeding.is_continued or not self._is_main:
+                return self._fetch_seeded(task)
+        return result
+
+    def _compared(self, task: Task, check: Check) -> Result:
+        assert task.seeding is not None
+        holders = Holders.of_fetching(self._dataset, self._collate_fn, task.seeding.reach)
+        present, notice = holders.states(), Result.notice()
+        try:
+            holders.load(check.states or present)
+            sketch = self._fetch_seeded(task).sketch
+        except Exception:  # That batch is past, so its error is not the loop's.
+            return notice
+        finally:
+            holders.load(present)
+        fields = checksums_of(sketch and sketch[1])
+        if names := [name for name, crc in check.fields.items() if fields.get(name) != crc]:
+            notice.add_warning(
+                "resume",
+                "the resume has the right rows, but other values: when the last batch was read "
+                f"again, it differed in {' and '.join(names[:3])}. If the data is unchanged, the "
+                "dataset, a transform or collate_fn depends on something that the state lacks; "
+                "give it state_dict and load_state_dict",
+            )
+        return notice
 
 
 def is_builtin_collate(collate_fn: object) -> bool:

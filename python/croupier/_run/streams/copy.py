@@ -12,9 +12,11 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from croupier._index.held_generators import held_generators
+from croupier._index.holders import Holders, other_holders
 from croupier._index.seeding import Generators, Seedable, as_seedable
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
 from croupier._inspect.datasets import datasets_within
+from croupier._inspect.objects import Reach
 from croupier._inspect.samples import map_leaves
 from croupier._run.streams.fetcher import samples_of
 from croupier._run.streams.hugging_face import (
@@ -27,8 +29,8 @@ from croupier._run.streams.place import Snapshot, StreamPlace
 _UNLIKELY_SEED = 2_718_281_828
 
 
-class _InnerStream(NamedTuple):
-    """Its state says where the next pass begins only if it goes on from where it was left."""
+class StreamHolder(NamedTuple):
+    """A stream's state says where its next pass begins only if that goes on from there."""
 
     stream: Any
 
@@ -40,7 +42,7 @@ class _InnerStream(NamedTuple):
         if is_same(present := self.get_state(), state):
             return
         load_state(self.stream, state)
-        if not is_same(self.get_state(), state):
+        if isinstance(self.stream, IterableDataset) and not is_same(self.get_state(), state):
             # It starts over at each `iter()` except the one after a load, so that one is used up.
             load_state(self.stream, state if present is None else present)
             next(iter(self.stream), None)
@@ -58,9 +60,11 @@ class StreamCopy:
         # Counts the calls of `iter(dataset)`, so that a pass notices those of another.
         self.openings = 0
         # What else has a state: generators, and the streams inside one that has none of its own.
-        self._held: list[Seedable | _InnerStream] = []
+        self._held: list[Seedable | StreamHolder] = []
         self._initial: dict[str, Any] = {}
         self._has_loaded = False
+        self.of_collate = Holders([], {})
+        self._initial_of_collate: list[Any] | None = None
 
     def has_stateful(self, iterator: object) -> bool:
         return is_stateful(iterator) and iterator is not self.dataset and self._is_state_whole
@@ -99,17 +103,41 @@ class StreamCopy:
         self._set_held(held)
         return iterator  # type: ignore[no-any-return]
 
-    def get_ready(self, place: StreamPlace) -> None:
+    def get_ready(self, place: StreamPlace, collate_fn: object, reach: Reach) -> None:
         """Call it first in each pass."""
-        last = place if place.samples else place.previous
-        generators = _generators_outside_state(
-            self.dataset, self.has_own_state, last and len(last.held)
-        )
+        last, dataset = place if place.samples else place.previous, self.dataset
+        others = other_holders(datasets_within(dataset), reach, _is_stream).values()
+        count = None if last is None else len(last.held) - len(others)
+        generators = _generators_outside_state(dataset, self.has_own_state, reach, count)
         self._held = list(filter(None, map(as_seedable, generators)))
         if not self.has_own_state:
-            self._held += map(_InnerStream, _stateful_streams_within(self.dataset))
-        if self.openings == 0 and (initial := self.snapshot_before_opening(StreamPlace(0))):
-            self._initial = initial.states()
+            self._held += map(StreamHolder, _stateful_streams_within(dataset))
+        self._held += map(StreamHolder, others)
+        known = set(map(id, (*others, *datasets_within(dataset))))
+        self.of_collate = Holders(
+            [], other_holders([[collate_fn]], reach, lambda x: id(x) in known)
+        )
+        if self.openings == 0:
+            self._initial_of_collate = self.of_collate.states()
+            if initial := self.snapshot_before_opening(StreamPlace(0)):
+                self._initial = initial.states()
+        self.of_collate.load((last and last.of_collate) or self._initial_of_collate or [{}])
+
+    def origin(self) -> Any:
+        """The dataset's own state before its first pass. None if it has none that says where."""
+        if not self.has_own_state or hugging_face_streams(self.dataset):
+            return None
+        return (
+            self._initial.get("dataset")
+            if self.openings
+            else StreamHolder(self.dataset).get_state()
+        )
+
+    def set_origin(self, state: Any) -> None:
+        if self.openings:
+            self._initial["dataset"] = state
+        else:
+            StreamHolder(self.dataset).set_state(state)
 
     def restore_to_pass_start(self, previous: StreamPlace | None) -> None:
         """Leaves the dataset as the pass before left it, or else as it was before the first."""
@@ -126,14 +154,17 @@ class StreamCopy:
     def _replay_end_of(self, place: StreamPlace) -> None:
         """Loading the last state would not do: a dataset may take that for the place at which its
         next `iter()` is to start, and so give an empty pass."""
-        older = place.snapshots[0]
-        # One read more runs what follows the dataset's loop.
-        reads = place.samples - older.samples + (1 if place.is_exhausted else 0)
+        older, newest = place.snapshots[0], place.snapshots[-1]
+        # The last read also runs what follows the dataset's loop.
+        reads = None if place.is_exhausted else place.samples - older.samples
         try:
             deque(islice(samples_of(self.open(older)), reads), maxlen=0)
         except Exception:
             if not place.has_failed:
                 raise
+        # A state that lags its samples leads elsewhere, but is all that the next pass has.
+        if newest.samples == place.samples and not place.is_exhausted:
+            StreamHolder(self.dataset).set_state(newest.states()["dataset"])
 
     def _load(self, states: dict[str, Any]) -> None:
         if "dataset" in states:
@@ -152,19 +183,34 @@ class StreamCopy:
             forget_loaded_state(self.dataset)
 
 
+def _is_stream(value: object) -> bool:
+    return isinstance(value, IterableDataset)
+
+
 def _stateful_streams_within(dataset: Any) -> list[Any]:
     start_over = set(map(id, hugging_face_streams(dataset)))
     streams = (each for each in datasets_within(dataset)[1:] if isinstance(each, IterableDataset))
     return [each for each in streams if is_stateful(each) and id(each) not in start_over]
 
 
-def _generators_outside_state(dataset: Any, has_own_state: bool, count: int | None) -> list[Any]:
+def _generators_outside_state(
+    dataset: Any, has_own_state: bool, reach: Reach, count: int | None
+) -> list[Any]:
     """`count` is how many the last place has states for. They stay the same throughout a run."""
     streams = hugging_face_streams(dataset)  # They draw from copies of their generators.
+    reach = max(reach, Reach.NEAR)
     if not has_own_state:
-        return held_generators([[dataset]], lambda each: any(each is other for other in streams))
-    attributes = {} if streams[:1] == [dataset] else getattr(dataset, "__dict__", {})
-    generators = held_generators([list(attributes.values())])
+        return held_generators([[dataset]], reach, lambda x: any(x is each for each in streams))
+    roots = (
+        []
+        if streams[:1] == [dataset]
+        else [[*getattr(dataset, "__dict__", {}).values()], type(dataset)]
+    )
+    generators = held_generators(roots[:1], Reach.NEAR)
+    if reach > Reach.NEAR:
+        generators += [
+            x for x in held_generators(roots) if not any(x is each for each in generators)
+        ]
     is_covered = [_is_in_state(dataset, each) for each in generators]
     # Older checkpoints also leave out a generator that only `load_state_dict` sets.
     is_short = count is not None and count < is_covered.count(False)

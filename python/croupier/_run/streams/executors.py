@@ -103,8 +103,6 @@ class StreamWatch:
 
     def __call__(self, result: Result) -> Result:
         if (news := result.stream) is None:
-            # A failed read moves no place, but shows that the pass was more than a peek.
-            result.after = self._batches or None
             return result
         self._batches += not result.is_notice
         self._dropped += news.dropped

@@ -4,6 +4,8 @@ import sys
 from typing import Any
 
 from croupier._inspect.datasets import datasets_within
+from croupier._inspect.objects import reachable
+from croupier._inspect.samples import leaves_of
 from croupier._torch.private import lacks
 
 
@@ -20,14 +22,13 @@ def why_state_is_partial(dataset: Any) -> str | None:
     module = sys.modules["datasets.iterable_dataset"]
     if (shuffler := getattr(module, "BufferShuffledExamplesIterable", None)) is None:
         return lacks("datasets", "BufferShuffledExamplesIterable")
-    for stage in stages:
-        if isinstance(stage, shuffler):
-            return "its state lacks its shuffle buffer"
-        for value in vars(stage).values():
-            parts = value if isinstance(value, list | tuple) else [value]
-            inner = [each for each in parts if _is_stage(each, module.__name__)]
-            stages += [each for each in inner if not any(each is other for other in stages)]
-    return None
+
+    def inner(stage: Any) -> list[Any]:
+        parts = leaves_of([*vars(stage).values()], lambda each: isinstance(each, list | tuple))
+        return [each for each in parts if _is_stage(each, module.__name__)]
+
+    is_shuffled = any(isinstance(each, shuffler) for each in reachable(stages, inner))
+    return "its state lacks its shuffle buffer" if is_shuffled else None
 
 
 def _is_stage(value: object, module: str) -> bool:

@@ -21,7 +21,7 @@ class StreamPlace(NamedTuple):
     # A read that raised counts as a sample.
     samples: int = 0
     batches: int = 0
-    # Of all the samples that a resume may read again.
+    # Of all samples, for a stream that cannot seek.
     checksum: int = 0
     is_exhausted: bool = False
     has_failed: bool = False
@@ -34,6 +34,10 @@ class StreamPlace(NamedTuple):
     generators_checksum: int | None = None
     # Where the pass before left this copy of the dataset.
     previous: "StreamPlace | None" = None
+    # For a stream that can seek: where its last batch began, and a checksum of that.
+    last_batch: tuple[int, int] | None = None
+    # The states of what `collate_fn` holds.
+    of_collate: list[Any] | None = None
 
     def followed_by(self, step: "StreamPlace") -> "StreamPlace":
         """`step` is a later place, with only the snapshots that this one lacks."""
@@ -41,19 +45,18 @@ class StreamPlace(NamedTuple):
         return step._replace(snapshots=snapshots, previous=self.previous)
 
     def anchor(self) -> Snapshot | None:
-        """The snapshot to resume from.
-
-        A stream may have used its draws for more than single samples, such as to shuffle its order.
-        Then its last batch is read again, as a check.
-        """
-        last = self.samples if self.generators_checksum is None else self.samples - 1
+        """The snapshot to resume from. What follows it is read again, as a check."""
+        last = self.samples - (self.generators_checksum is not None)
+        last = last if self.last_batch is None else self.last_batch[0]
         return next((each for each in self.snapshots[::-1] if 0 < each.samples <= last), None)
 
     def left_behind(self) -> "StreamPlace | None":
         """What the next pass takes for `previous`."""
         if not (self.samples or self.is_exhausted):
             return self.previous
-        return self._replace(previous=None) if self.snapshots or self.held else None
+        return (
+            self._replace(previous=None) if self.snapshots or self.held or self.of_collate else None
+        )
 
     def is_at(self, other: "StreamPlace") -> bool:
         names = "seed", "samples", "is_exhausted"

@@ -9,7 +9,9 @@ from croupier._index.held_generators import held_generators
 from croupier._index.seeding import Generators, hash_key, mark_of_global_generators
 from croupier._index.user_state import is_same
 from croupier._inspect.datasets import give_epoch_to_datasets
+from croupier._inspect.objects import Reach
 from croupier._run.fetch.collator import Collator
+from croupier._run.fetch.sketch import sketch_of
 from croupier._run.fetch.tasks import is_builtin_collate
 from croupier._run.result import Result, StreamNews
 from croupier._run.streams.copy import StreamCopy
@@ -32,6 +34,8 @@ class StreamStart(NamedTuple):
     skips_first_turn: bool
     # The batches from one snapshot to the next. None lets the state's size decide.
     interval: int | None
+    # Of the search for generators and for objects with a state.
+    reach: Reach
 
 
 class ResumableStreamFetcher(StreamFetcher):
@@ -56,7 +60,7 @@ class ResumableStreamFetcher(StreamFetcher):
         self._skips_turn = start.skips_first_turn
         self._opening = None if start.place.samples else self._opening
         self._collate_draws = not is_builtin_collate(collate.collate_fn)
-        self._globals = Generators()
+        self._globals, self._stored_globals = Generators(), Generators(for_checkpoints=True)
         # The states in which the stream left the global generators.
         self._global_states: dict[int, Any] = {}
         # All its generators as the pass began, to tell whether it has drawn.
@@ -66,20 +70,27 @@ class ResumableStreamFetcher(StreamFetcher):
         self._iterator: Iterator[Any] | None = None
         self._openings = -1
         self._unsent: tuple[Snapshot, ...] = ()
+        self._has_just_failed = False
 
     def _fetch(self, size: int) -> Result:
         if self._skips_turn:
             self._skips_turn = False
             return Result.notice(StreamNews(self._worker or 0, size))
         of_training_loop = self._globals.states() if self._worker is None else {}
+        has_failed, self._has_just_failed = self._has_just_failed, True
         try:
             result = super()._fetch(size)
         finally:
             self._globals.restore(of_training_loop)
-        self._place = self._copy.place = self._place._replace(is_exhausted=self._is_exhausted)
+        self._has_just_failed = False
+        if has_failed and result.is_notice:
+            return result  # The error has ended the stream, and its epoch is not over.
+        of_collate = self._copy.of_collate.states() if self._copy.of_collate else None
+        self._place = self._place._replace(is_exhausted=self._is_exhausted, of_collate=of_collate)
+        self._copy.place = self._place
         assert result.stream is not None
         result.stream.step = self._place._replace(snapshots=self._unsent, previous=None)
-        result.after, self._unsent = self._place.batches, ()
+        self._unsent = ()
         return result
 
     def _collated(self, samples: Any) -> Result:
@@ -90,8 +101,8 @@ class ResumableStreamFetcher(StreamFetcher):
 
     @cached_property
     def _for_collating(self) -> Generators:
-        of_stream = set(map(id, held_generators([self._copy.dataset])))
-        held = held_generators([self._collate.collate_fn])
+        of_stream = set(map(id, held_generators([self._copy.dataset], self._start.reach)))
+        held = held_generators([self._collate.collate_fn], self._start.reach)
         return Generators(each for each in held if id(each) not in of_stream)
 
     # Reading, and noting the place
@@ -122,18 +133,21 @@ class ResumableStreamFetcher(StreamFetcher):
     def _advance(self, samples: list[Any], held: tuple[Any, ...], *, is_last: bool) -> None:
         place = self._place
         is_checked = place.can_seek and self._has_drawn
+        global_states = self._stored_globals.states() if is_checked else {}
         # After the end, a dataset's state may already be that of its next pass.
         takes_snapshot = place.can_seek and not is_last and place.batches % self._interval() == 0
-        if is_checked or not takes_snapshot:
+        if not place.can_seek:
             place = self._with_checksum(samples)
+        elif samples:
+            place = place._replace(last_batch=(place.samples, _batch_checksum(samples)))
         self._place = place._replace(
             samples=place.samples + len(samples),
             batches=place.batches + (1 if samples else 0),
             held=held,
-            generators_checksum=fingerprint((self._global_states, held)) if is_checked else None,
+            generators_checksum=fingerprint((global_states, held)) if is_checked else None,
         )
         if takes_snapshot:
-            more = {"global": self._global_states} if is_checked else {}
+            more = {"global": global_states} if is_checked else {}
             self._keep(self._copy.snapshot(self._place, self._iterator, **more))
 
     def _interval(self) -> int:
@@ -157,7 +171,7 @@ class ResumableStreamFetcher(StreamFetcher):
         has_lost_dataset = self._openings != copy.openings
         if self._iterator is None or (has_lost_dataset and (place.can_seek or place.held)):
             try:
-                copy.get_ready(place)
+                copy.get_ready(place, self._collate.collate_fn, self._start.reach)
                 (self._seek if place.samples else self._begin)()
             except BaseException:
                 self._iterator, self._is_exhausted = None, True
@@ -187,7 +201,7 @@ class ResumableStreamFetcher(StreamFetcher):
                 copy.restore_to_pass_start(place.previous)
             self._set_epoch_and_seed()
             self._open(anchor)
-            self._globals.restore(anchor.states().get("global", {}))
+            self._stored_globals.restore(anchor.states().get("global", {}))
             if self._has_taken_state() and self._replay(anchor.samples, anchor):
                 return
         copy.restore_to_pass_start(place.previous)
@@ -222,9 +236,10 @@ class ResumableStreamFetcher(StreamFetcher):
             self._first_held = self._copy.held_states()
 
     def _replay(self, first: int, anchor: Snapshot | None) -> bool:
-        """Reads from sample `first` to the place. Were those after `anchor` the same as before?"""
+        """Reads from sample `first` to the place. Were the last ones the same as before?"""
         place = self._place
         checked_from, checksum = (0, 0) if anchor is None else (anchor.samples, anchor.checksum)
+        last_batch = []
         for position in range(first, place.samples):
             try:
                 sample = next(self._samples)
@@ -234,7 +249,20 @@ class ResumableStreamFetcher(StreamFetcher):
                 if not place.has_failed:
                     raise
             else:
-                if position >= checked_from:
+                if place.last_batch is None and position >= checked_from:
                     checksum = fingerprint(sample, checksum)
-        generators = fingerprint((self._globals.states(), self._copy.held_states()))
-        return checksum == place.checksum and place.generators_checksum in (None, generators)
+                elif place.last_batch is not None and position >= place.last_batch[0]:
+                    last_batch.append(sample)
+        if place.last_batch is None:
+            has_same_samples = checksum == place.checksum
+        else:
+            has_same_samples = (
+                bool(last_batch) and _batch_checksum(last_batch) == place.last_batch[1]
+            )
+        generators = fingerprint((self._stored_globals.states(), self._copy.held_states()))
+        return has_same_samples and place.generators_checksum in (None, generators)
+
+
+def _batch_checksum(samples: list[Any]) -> int:
+    """A stream that has lost its place differs at one end. All samples would take too long."""
+    return fingerprint(sketch_of([samples[0], samples[-1]]))

@@ -250,13 +250,18 @@ impl Description {
             }
             2 | 4 => {
                 // `z.conj().imag` is contiguous only if it has one element.
-                let may_be_negated = bytes == usize::from(self.header.dtype.bits / 8);
+                let may_be_negated = bytes == self.item_bytes();
                 !(tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
                     || (may_be_negated
                         && tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()?))
             }
             _ => false,
         })
+    }
+
+    /// The size of one element.
+    pub fn item_bytes(&self) -> usize {
+        (self.header.dtype.bits / 8).into()
     }
 
     /// Whether several dtypes have this description: torch describes `int4` as `int8`, for one.

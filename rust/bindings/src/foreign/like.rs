@@ -3,6 +3,7 @@
 use croupier_core::cpu::prefetch;
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use super::dlpack::Description;
 use super::output::is_same_shape;
@@ -92,6 +93,36 @@ impl ArrayModel {
         // SAFETY: these are the array's elements, and no Python code runs before the copy is done.
         append(unsafe { std::slice::from_raw_parts(address as *const u8, bytes) }, out)
     }
+}
+
+/// The bytes of `count` elements that lie `step` apart, going round a contiguous CPU tensor.
+///
+/// One that has no more gives them all. `None` is for any other tensor.
+#[pyfunction]
+#[pyo3(signature = (tensor, count, step, /))]
+pub fn sample_elements<'py>(
+    tensor: &Bound<'py, PyAny>,
+    count: usize,
+    step: usize,
+) -> Option<Bound<'py, PyBytes>> {
+    let description = Description::of(tensor)?;
+    let (address, len) = description.bytes_of_like(tensor, false)?;
+    // SAFETY: these are the tensor's elements, and making `bytes` runs no Python code.
+    let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, len) };
+    let item = description.item_bytes();
+    if len / item <= count {
+        return Some(PyBytes::new(tensor.py(), bytes));
+    }
+    let (stride, mut at) = (step % (len / item) * item, 0);
+    let fill = |out: &mut [u8]| {
+        for slot in out.chunks_exact_mut(item) {
+            slot.copy_from_slice(&bytes[at..at + item]);
+            at += stride;
+            at -= if at >= len { len } else { 0 };
+        }
+        Ok(())
+    };
+    PyBytes::new_with(tensor.py(), count * item, fill).ok()
 }
 
 fn append(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {

@@ -21,7 +21,7 @@ pub use array_tree::{ArrayTree, Scratch, StalePlanError};
 pub use buffer::Exported;
 pub use dlpack::{Description, Format, to_tensor};
 pub use int_iterator::ints_in;
-pub use like::{ArrayModel, TensorModel};
+pub use like::{ArrayModel, TensorModel, sample_elements};
 pub use objects::{
     entries, entry_addresses, exact_float_at, int_at, item_address, new_int, new_list,
 };

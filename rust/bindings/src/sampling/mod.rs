@@ -6,4 +6,5 @@ pub mod generator;
 pub mod keys;
 pub mod pass;
 pub mod priorities;
+pub mod seeds;
 pub mod streams;

@@ -3,6 +3,7 @@
 mod keyed;
 mod mt19937;
 mod remainder;
+pub mod seeding;
 mod source;
 
 pub use keyed::KeyedWords;

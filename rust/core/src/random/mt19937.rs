@@ -41,13 +41,7 @@ impl TorchState {
 impl Mt19937 {
     /// The state after `manual_seed` with a seed that has these low 32 bits.
     pub fn from_seed(seed: u32) -> Self {
-        let mut state = [0; WORDS];
-        let mut word = seed;
-        for (slot, next_position) in state.iter_mut().zip(1..) {
-            *slot = word;
-            word = (word ^ (word >> 30)).wrapping_mul(1_812_433_253).wrapping_add(next_position);
-        }
-        Self { state, used: WORDS }
+        Self { state: super::seeding::from_word(seed), used: WORDS }
     }
 
     /// Reads the bytes of `torch.Generator.get_state()`.

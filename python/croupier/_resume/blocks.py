@@ -1,7 +1,7 @@
-"""Dealing an epoch as accelerate does: each rank takes one block of every step's items.
+"""Sharding an epoch by blocks: each rank takes one block of every step's items.
 
-The padding of the last step then lies at the end of the gathered batch, where `gather_for_metrics`
-cuts it off. A position counts the same items as without blocks, so states fit any number of ranks.
+The padding of the last step then lies at the end of the gathered batch, where it can be cut off.
+A position counts the same items as without blocks, so states fit any number of ranks.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from croupier._index.source import IndexSource, Shard
 
 
-class Dealing(NamedTuple):
+class Blocks(NamedTuple):
     shard: Shard
     # Whether the ranks share one batch of the loader's size, and do not each take one.
     splits_batches: bool = False
