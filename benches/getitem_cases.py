@@ -106,6 +106,15 @@ class Ranked(_Rows):
         return torch.tensor(np.argsort(self.x[i])).float(), self.y[i]
 
 
+class Counted(_Rows):
+    reads = 0
+
+    def __getitem__(self, i: int) -> Any:
+        self.reads += 1
+        x = torch.tensor(self.x[i], dtype=torch.float32)
+        return (x - 0.5) / 0.25, torch.tensor(self.y[i])
+
+
 def _zip_and_stack(samples: list[Any]) -> Any:
     rows, labels = zip(*samples, strict=True)
     return torch.stack(rows), torch.stack(labels)
@@ -152,6 +161,7 @@ def one_more_line() -> list[Result]:
         *_against_torch(10, {"With `np.log1p`": Logged(x.numpy(), y)}),
         *_against_torch(40, {"With noise from `torch.rand`": Noisy(x, y)}),
         *_against_torch(1, {"With `np.argsort`, run for each sample": Ranked(x.numpy(), y)}),
+        *_against_torch(1, {"After a line that counts its reads": Counted(x.numpy(), y.numpy())}),
         *_against_torch(
             40, {"A `zip` and `stack` collate": Pairs(x, y)}, collate_fn=_zip_and_stack
         ),

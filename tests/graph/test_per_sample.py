@@ -268,11 +268,11 @@ class LargeRows(torch.utils.data.Dataset):
         return {"x": x, "volume": x[None].permute(0, 2, 3, 1) + 1, "labels": self.labels[i]}
 
 
-@pytest.mark.parametrize("odd", [2, 0.5])
+@pytest.mark.parametrize("odd", [{"a": 1, "b": 2}, {"a": 0.5, "b": 2}, {"b": 2, "a": 1}])
 @pytest.mark.parametrize("workers", [0, 1])
 def test_large_rows_are_worked_on_in_pieces(odd, workers):
     dataset = LargeRows()
-    dataset.labels = [(f"row {at}", odd if at == 45 else at) for at in range(100)]
+    dataset.labels = [(f"row {at}", odd if at == 16 else {"a": at, "b": 0}) for at in range(100)]
     with mock.patch.object(whole_batch, "in_pieces", wraps=whole_batch.in_pieces) as spy:
         assert_matches_torch(lambda data: list(data.DataLoader(dataset, 49, num_workers=workers)))
     assert spy.call_count == (0 if workers else 2)

@@ -83,6 +83,19 @@ class SeenInBetween(Base):
         return x.exp(), y - 1, torch.tensor(total) * 2
 
 
+class EditedLater(Base):
+    def erase(self, row):
+        row[0] = 0
+        return 1
+
+    def __getitem__(self, i):
+        row = self.unknown(i)
+        view = torch.from_numpy(row)
+        count = self.erase(row)
+        x = torch.tensor(self.x[i]) + 0
+        return view.float() / 255, torch.tensor(count) * 0.5, x + x.mul_(2)
+
+
 class ReturnsEarly(Base):
     def __getitem__(self, i):
         x = self.unknown(i)
@@ -105,6 +118,12 @@ class ChangedSetting(Base):
     def __getitem__(self, i):
         self.scale = 0.25 if i < 150 else 0.5
         return torch.tensor(self.unknown(i)).float() * self.scale
+
+
+class ChangedDefault(Base):
+    def __getitem__(self, i):
+        torch.set_default_dtype(torch.float64 if 150 <= i < 256 else torch.float32)
+        return torch.tensor(self.unknown(i).tolist()) * 2, torch.tensor(i) / 3
 
 
 class FailsInTheTail(Base):

@@ -27,7 +27,7 @@ class Loop:
         if type(event) is events.Delivered and (own := self.state.find(event.number)):
             # `Epochs` leaves out all but the last of such a run of deliveries.
             one, two = (event._replace(offset=event.offset + ahead) for ahead in (1, 2))
-            assert not own.is_trained or step(step(self.state, one), two) == step(self.state, two)
+            assert not own.is_no_peek or step(step(self.state, one), two) == step(self.state, two)
 
     def resume_point(self):
         own = self.state.followed()

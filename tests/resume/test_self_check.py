@@ -2,9 +2,12 @@
 
 import random
 import sys
+import threading
 import types
+import weakref
 from functools import partial
 from itertools import islice
+from unittest import mock
 
 import croupier
 import numpy as np
@@ -14,7 +17,7 @@ import torch
 from croupier import ResumableDataLoader
 from croupier._index import seeding, twisters
 from croupier._index.held_generators import held_generators
-from croupier._run.fetch import sketch
+from croupier._inspect import sketch
 from resuming import saved
 
 N = 12
@@ -357,3 +360,109 @@ def test_such_a_stream_goes_on_from_a_pass_that_was_cut_short(stream):
     old.set_epoch(1)
     new.load_state_dict(saved(old))
     assert plain(new) == plain(old)
+
+
+def test_what_the_loop_changes_after_a_load_stays():
+    old, new = (ResumableDataLoader(Rows(partial(lambda _: 0, Stepper())), 2) for _ in range(2))
+    plain(islice(old, 3))
+    new.load_state_dict(saved(old))
+    (shared,) = new.dataset.noise.args
+    shared.step = 7
+    assert (len(plain(new)), shared.step) == (3, 7)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_large_state_is_saved_only_if_it_changes(workers):
+    class Vocabulary(Stepper):
+        def state_dict(self):
+            return {"words": list(range(50_000)), "step": self.step}
+
+    constant = ResumableDataLoader(Rows(partial(lambda _: 0, Vocabulary())), 2, num_workers=workers)
+    plain(islice(constant, 3))
+    assert len(repr(constant.state_dict())) < 2000
+    assert_resumes(lambda: ResumableDataLoader(Rows(Vocabulary()), 2, num_workers=workers))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_with_a_state_that_makes_its_generator(workers):
+    class Lazy(Stepper, Rows):
+        def __getitem__(self, index):
+            return self(), vars(self).setdefault("made", random.Random(0)).random() * (
+                self.step > 2
+            )
+
+    assert_resumes(lambda: ResumableDataLoader(Lazy(), 2, num_workers=workers))
+
+
+class Unasked:
+    def __getattribute__(self, name):
+        raise ImportError(name)
+
+
+class Unprepared(torch.nn.Module):
+    def __init__(self):
+        vars(self)["scale"] = 1
+
+
+class Locked(Stepper):
+    def state_dict(self):
+        return {"lock": threading.Lock()}
+
+
+ODD_OBJECTS = {
+    "lazy": Unasked,
+    "module": Unprepared,
+    "lock": Locked,
+    "dead proxy": lambda: weakref.proxy(Stepper()),
+    "mock": lambda: mock.Mock(spec=torch.nn.Linear),
+    "meta": lambda: torch.ones(2, device="meta"),
+    "objects": lambda: np.array([np.ones(2), np.ones(3)], object),
+}
+
+
+@pytest.mark.parametrize("make", ODD_OBJECTS.values(), ids=ODD_OBJECTS)
+def test_the_search_runs_no_code_of_what_it_finds(make):
+    class Holding:
+        def __init__(self):
+            self.held = [(make(),)]
+
+        def __iter__(self):
+            return iter(range(N))
+
+    assert_resumes(
+        lambda: ResumableDataLoader(Rows(partial(lambda _: 0, [make()])), 2, sampler=Holding())
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*prototype stage")
+@pytest.mark.parametrize(
+    "collate",
+    [
+        lambda rows: torch.nested.nested_tensor(
+            [torch.ones(1 + x) for x in rows], layout=torch.jagged
+        ),
+        lambda rows: np.array([(1, x) for x in rows], np.dtype("i1,i8", align=True)),
+    ],
+)
+def test_odd_batches_get_no_warning(collate):
+    old, new = (ResumableDataLoader(range(N), 2, collate_fn=collate) for _ in range(2))
+    list(islice(old, 3))
+    new.load_state_dict(saved(old))
+    assert len(list(new)) == 3
+
+
+def test_a_sampler_that_also_counts_on_by_itself():
+    class Counting:
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            self.epoch += 1
+            return iter([self.epoch - 1] * 2)
+
+    loader = ResumableDataLoader(range(N), 2, sampler=Counting())
+    for epoch in range(3, 6):
+        loader.sampler.set_epoch(epoch)
+        assert [batch.tolist() for batch in loader] == [[epoch] * 2]

@@ -17,7 +17,7 @@ import torch
 from croupier._images.fused import Fused
 from croupier._images.kernel import GENERATOR
 from croupier._images.transforms import is_of_torchvision
-from croupier._inspect.objects import Reach, held_objects
+from croupier._inspect.objects import Reach, has_type, held_objects
 from croupier._inspect.rewriting import (
     HIDDEN,
     HOOK,
@@ -42,7 +42,7 @@ def holds_transform(dataset: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    return hasattr(type(value), "__getitem__") and not isinstance(value, list | tuple | dict)
+    return hasattr(type(value), "__getitem__") and not has_type(value, (list, tuple, dict))
 
 
 class Fuser:

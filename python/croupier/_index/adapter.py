@@ -10,6 +10,7 @@ from croupier._index.cursors import Cursor
 from croupier._index.orders import Order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import IndexSource, Item, settings_text
+from croupier._inspect.objects import has_type
 from croupier._torch.settings import unknown_setting
 from croupier._torch.unpatched import unpatched
 
@@ -82,7 +83,7 @@ class ReplayedSource(IndexSource):
 
 
 def _members(value: Any) -> Iterable[Any]:
-    if not isinstance(value, list | tuple | dict):
+    if not has_type(value, (list, tuple, dict)):
         return [value]
     if len(value) > _MOST_WRAPPED:
         return []
@@ -92,9 +93,9 @@ def _members(value: Any) -> Iterable[Any]:
 def _is_sampler(value: object) -> bool:
     """Datasets, arrays and containers are iterable too, but they can be indexed."""
     cls = type(value)
-    return isinstance(value, torch_data.Sampler) or (
+    return has_type(value, torch_data.Sampler) or (
         hasattr(cls, "__iter__")
-        and hasattr(value, "__dict__")
+        and cls.__dictoffset__ != 0
         and not hasattr(cls, "__getitem__")
-        and not isinstance(value, torch_data.DataLoader)
+        and not has_type(value, torch_data.DataLoader)
     )

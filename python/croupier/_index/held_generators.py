@@ -2,23 +2,25 @@
 
 import pickle
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import torch
 import torch.utils.data as torch_data
 
 from croupier._index.seeding import as_seedable, is_global, mark_of_global_generators
-from croupier._inspect.objects import Reach, Test, held_objects
+from croupier._inspect.objects import Reach, Test, has_type, held_objects, loading_objects
 
 
 def held_generators(
     holders: Iterable[Any], reach: Reach = Reach.EVERYWHERE, skip: Test = lambda _: False
 ) -> list[Any]:
-    holders = list(holders)
-    near = held_objects(holders, as_seedable, skip, min(reach, Reach.NEAR))
+    found = held_objects(holders := list(holders), as_seedable, skip, reach)
+    if reach < Reach.EVERYWHERE or not any(map(is_global, found)):
+        return found
     # Code that imports a function of `random` by name holds the global generator.
-    far = held_objects(holders, as_seedable, skip, reach)[len(near) :] if reach > Reach.NEAR else []
-    return near + [each for each in far if not is_global(each)]
+    near = held_generators(holders, Reach.NEAR, skip)
+    return near + [each for each in found[len(near) :] if not is_global(each)]
 
 
 def generators_of_samplers(samplers: Iterable[Any], reach: Reach) -> list[Any]:
@@ -27,14 +29,18 @@ def generators_of_samplers(samplers: Iterable[Any], reach: Reach) -> list[Any]:
 
 
 def is_dataset(value: object) -> bool:
-    return isinstance(value, torch_data.Dataset)
+    return has_type(value, torch_data.Dataset)
 
 
 class GeneratorWatch:
-    """Notices draws from the global generators, and from those that `holders` hold."""
+    """Notices draws from the global generators, and from those among the first `most` objects."""
 
-    def __init__(self, holders: Iterable[Any]) -> None:
-        self._generators = list(filter(None, map(as_seedable, held_generators(holders))))
+    def __init__(self, holders: Iterable[Any], most: int | None = None) -> None:
+        if most is None:
+            found: Iterable[Any] = held_generators(holders)
+        else:
+            found = islice(loading_objects(holders, as_seedable, lambda _: False), most)
+        self._generators = [each for x in found if not is_global(x) and (each := as_seedable(x))]
         self._mark = self._new_mark()
 
     def _new_mark(self) -> object:

@@ -14,6 +14,7 @@ import torch
 from croupier._core import hash_text
 from croupier._index.torch_draws import draw_key
 from croupier._index.twisters import Twisters, global_twisters
+from croupier._inspect.objects import has_type
 
 
 def hash_key(*parts: int | str) -> int:
@@ -30,17 +31,16 @@ class Seedable(NamedTuple):
 
 
 def as_seedable(generator: Any) -> Seedable | None:
-    if isinstance(generator, torch.Generator):
+    if has_type(generator, torch.Generator):
         return Seedable(generator.get_state, generator.set_state, generator.manual_seed)
-    if generator is random or (
-        isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom)
-    ):
+    is_pythons = has_type(generator, random.Random) and not has_type(generator, random.SystemRandom)
+    if generator is random or is_pythons:
         return Seedable(generator.getstate, generator.setstate, generator.seed)
-    if generator is np.random or isinstance(generator, np.random.RandomState):
+    if generator is np.random or has_type(generator, np.random.RandomState):
         get_state = partial(_legacy_state, generator)
         return Seedable(get_state, generator.set_state, lambda key: generator.seed(key % 2**32))
-    bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
-    if isinstance(bits, np.random.BitGenerator):
+    bits = generator.bit_generator if has_type(generator, np.random.Generator) else generator
+    if has_type(bits, np.random.BitGenerator):
         set_state = partial(setattr, bits, "state")
         return Seedable(lambda: bits.state, set_state, lambda key: set_state(type(bits)(key).state))
     return None

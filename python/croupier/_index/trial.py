@@ -15,9 +15,17 @@ import torch
 import torch.utils.data as torch_data
 
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
-from croupier._inspect.objects import ATOMS, CONTAINERS, few_of, reachable
+from croupier._inspect.arrays import is_dense
+from croupier._inspect.objects import (
+    ATOMS,
+    CONTAINERS,
+    has_type,
+    is_users,
+    namespace_of,
+    reachable,
+    sample_members,
+)
 from croupier._inspect.samples import leaves_of, parts_of
-from croupier._inspect.source_code import is_library
 
 # Under these names, torch's samplers and their subclasses keep the dataset.
 _DATA = ("data_source", "dataset")
@@ -29,28 +37,31 @@ _TABLES = (list, dict, set, deque, np.ndarray, torch.Tensor)
 
 
 def _members(holder: Any) -> Iterable[Any]:
-    if isinstance(holder, CONTAINERS):
-        is_flat = not holder or all(
-            isinstance(each, ATOMS) for each in leaves_of(few_of(holder), _is_tuple)
-        )
-        parts = () if is_flat and len(holder) > _SAMPLED else parts_of(holder)
-    elif isinstance(holder, _TABLES):
-        parts = ()
-    else:
-        parts = [each for name, each in vars(holder).items() if name not in _DATA]
+    parts: Iterable[Any] = ()
+    if has_type(holder, CONTAINERS):
+        parts = () if len(holder) > _SAMPLED and _is_flat(holder) else parts_of(holder)
+    elif not has_type(holder, _TABLES):
+        parts = [each for name, each in namespace_of(holder).items() if name not in _DATA]
     return filter(_may_be_edited, parts)
 
 
+def _is_flat(container: Any) -> bool:
+    members = leaves_of(tuple(sample_members(container)), _is_tuple)
+    return all(has_type(each, ATOMS) for each in members)
+
+
 def _is_tuple(value: Any) -> bool:
-    return isinstance(value, tuple)
+    return has_type(value, tuple)
 
 
 def _may_be_edited(value: Any) -> bool:
-    if isinstance(value, (*_TABLES, tuple)):
+    if has_type(value, torch.Tensor):
+        return is_dense(value) and not value.is_meta
+    if has_type(value, (*_TABLES, tuple)):
         return True
-    is_own = isinstance(value, torch_data.Sampler) or not is_library(type(value).__module__)
-    is_read = isinstance(value, torch.nn.Module) or hasattr(type(value), "__getitem__")
-    return is_own and not is_read and type(getattr(value, "__dict__", None)) is dict
+    is_own = has_type(value, torch_data.Sampler) or is_users(type(value))
+    is_read = has_type(value, (torch.nn.Module, type)) or hasattr(type(value), "__getitem__")
+    return is_own and not is_read and bool(namespace_of(value))
 
 
 def _is_sampled(table: Any) -> bool:
@@ -72,6 +83,8 @@ def _is_unchanged(old: Any, new: Any) -> bool:
     """Members are compared by identity, since each that can change has a copy of its own."""
     if isinstance(old, dict):
         return list(old) == list(new) and _is_unchanged([*old.values()], [*new.values()])
+    if isinstance(old, np.ndarray) and old.dtype.hasobject and not old.dtype.names:
+        return _is_unchanged([*old.flat], [*new.flat])
     if isinstance(old, list | deque):
         return len(old) == len(new) and (
             all(map(is_, old, new)) or all(map(_is_same_member, old, new))
@@ -140,6 +153,7 @@ def _revert_entries(table: dict[Any, Any], before: dict[Any, Any], changed: dict
 
 
 def _refill(table: Any, contents: Any) -> None:
+    """Raises if only a sample of it was copied."""
     if _is_sampled(table):
         raise RuntimeError(
             f"the sampler edits an array of {table.nbytes} bytes in place, which is too large to "

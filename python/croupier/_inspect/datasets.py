@@ -5,7 +5,7 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._inspect.objects import reachable
+from croupier._inspect.objects import has_type, namespace_of, reachable
 
 
 def datasets_within(dataset: Any) -> list[Any]:
@@ -14,8 +14,8 @@ def datasets_within(dataset: Any) -> list[Any]:
 
 
 def _wrapped(dataset: Any) -> Iterable[Any]:
-    for name, value in getattr(dataset, "__dict__", {}).items():
-        if name == "dataset" or isinstance(value, torch_data.Dataset):
+    for name, value in namespace_of(dataset).items():
+        if name == "dataset" or has_type(value, torch_data.Dataset):
             yield value
         elif name == "datasets" and isinstance(value, list | tuple | dict):
             yield from value.values() if isinstance(value, dict) else value

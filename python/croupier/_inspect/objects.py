@@ -26,8 +26,9 @@ from croupier._inspect.source_code import is_library
 
 Test = Callable[[Any], object]
 
-# A longer container is opened only if one at its ends or in its middle leads to what is wanted.
-_MANY = 256
+# A container with more members may hold rows, and so is opened only if a sample of them leads to
+# what is wanted. The lower bound is for members that are alike, and no functions.
+_FEW, _MANY = 16, 256
 _NEAR_DEPTH = 8
 _HEAP_TYPE = 1 << 9
 
@@ -53,12 +54,13 @@ def reachable(
 ) -> Iterator[Any]:
     """The roots, their members and so on: each once, in an order that every process finds again."""
     found = {id(each): each for each in roots}
-    level = list(found.values())
-    while level:
-        yield from level
-        inner = (member for each in (level if depth else ()) for member in members(each))
-        level = [found.setdefault(id(each), each) for each in inner if id(each) not in found]
-        depth -= 1
+    queue = deque((each, 0) for each in found.values())
+    while queue:
+        holder, distance = queue.popleft()
+        yield holder
+        for member in members(holder) if distance < depth else ():
+            if id(member) not in found:
+                queue.append((found.setdefault(id(member), member), distance + 1))
 
 
 def held_objects(
@@ -67,7 +69,7 @@ def held_objects(
     skip: Test = lambda _: False,
     reach: Reach = Reach.EVERYWHERE,
 ) -> list[Any]:
-    """The near ones come first. None of `holders` is among them."""
+    """The wanted objects that `holders` lead to, the near ones first. `skip` closes a way."""
     roots = {id(each): each for each in holders}
     near = _near(roots.values(), is_wanted, skip) if reach >= Reach.NEAR else ()
     far = loading_objects(roots.values(), is_wanted, skip) if reach > Reach.NEAR else ()
@@ -75,17 +77,22 @@ def held_objects(
     return list(found.values())
 
 
+def has_type(value: object, classes: type | tuple[type, ...]) -> bool:
+    """`isinstance` asks a proxy or a lazy module for its class, which runs its code."""
+    return issubclass(type(value), classes)
+
+
 def _near(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterator[Any]:
     def members(holder: Any) -> Iterable[Any]:
-        if isinstance(holder, list | tuple | dict):
+        if has_type(holder, (list, tuple, dict)):
             parts = parts_of(holder) if len(holder) <= _MANY else ()
-        elif is_wanted(holder) or isinstance(holder, FunctionType):
+        elif is_wanted(holder) or type(holder) is FunctionType:
             parts = ()
         else:
             shared = (value for cls in type(holder).__mro__[:-1] for value in vars(cls).values())
             parts = _bound_to(holder) or [*_attributes(holder), *filter(is_wanted, shared)]
         closed = (*_HOLDS_NONE, type, ModuleType, FunctionType)
-        return [each for each in parts if not (isinstance(each, closed) or skip(each))]
+        return [each for each in parts if not (has_type(each, closed) or skip(each))]
 
     return reachable(roots, members, _NEAR_DEPTH)
 
@@ -97,19 +104,20 @@ def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterat
 
     def members(holder: Any) -> Iterable[Any]:
         parts: Iterable[Any]
-        if isinstance(holder, CONTAINERS):
-            parts = parts_of(holder) if len(holder) <= _MANY or is_promising(holder) else ()
-        elif isinstance(holder, FunctionType):
+        if has_type(holder, CONTAINERS):
+            parts = parts_of(holder) if not _could_be_rows(holder) or is_promising(holder) else ()
+        elif type(holder) is FunctionType:
             parts = _variables_of(holder)
-        elif isinstance(holder, type):
-            parts = () if _is_librarys(holder) else [*_members_of(holder), *holder.__bases__]
+        elif has_type(holder, type):
+            parts = [*_members_of(holder), *holder.__bases__] if is_users(holder) else ()
         elif not (parts := _bound_to(holder, with_code=True)):
             is_open = id(holder) in root_ids or _may_load(holder)
             parts = [*_attributes(holder), type(holder)] if is_open else ()
         return filter(is_entered, parts)
 
     def is_entered(value: Any) -> bool:
-        return not (isinstance(value, (*_HOLDS_NONE, ModuleType)) or skip(value) or _trains(value))
+        is_closed = has_type(value, (*_HOLDS_NONE, ModuleType))
+        return not (is_closed or skip(value) or _belongs_to_training(value))
 
     def is_promising(container: Any) -> bool:
         if id(container) in probed:
@@ -117,7 +125,7 @@ def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterat
         probed.add(id(container))
         # A row may refer back to its dataset.
         inside = reachable(
-            filter(is_entered, few_of(container)),
+            filter(is_entered, sample_members(container)),
             lambda each: () if id(each) in root_ids else members(each),
         )
         return any(id(each) not in root_ids and is_wanted(each) for each in inside)
@@ -125,32 +133,50 @@ def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterat
     return reachable(roots, members)
 
 
-def few_of(container: Any) -> list[Any]:
-    """They stand for the members of one that is not empty."""
-    if isinstance(container, dict):
+def _could_be_rows(container: Any) -> bool:
+    if not _FEW < len(container) <= _MANY:
+        return len(container) > _MANY
+    members = sample_members(container)
+    return len(set(map(type, members))) == 1 and not callable(members[0])
+
+
+def sample_members(container: Any) -> list[Any]:
+    """The first, the last and, unless it is a dict, the middle member of one that is not empty."""
+    if has_type(container, dict):
         return [next(iter(dict.values(container))), next(reversed(dict.values(container)))]
-    return [container[at] for at in (0, len(container) // 2, -1)]
+    base: Any = next(each for each in CONTAINERS if has_type(container, each))
+    return [base.__getitem__(container, at) for at in (0, base.__len__(container) // 2, -1)]
+
+
+def namespace_of(holder: Any) -> dict[str, Any]:
+    """Its `__dict__`, or an empty one."""
+    with contextlib.suppress(Exception):
+        if type(found := object.__getattribute__(holder, "__dict__")) is dict:
+            return found
+    return {}
 
 
 def _attributes(holder: Any) -> Iterable[Any]:
-    has_slots = hasattr(type(holder), "__slots__")
-    return (attributes_of(holder) if has_slots else getattr(holder, "__dict__", {})).values()
+    with contextlib.suppress(Exception):
+        if hasattr(type(holder), "__slots__"):
+            return attributes_of(holder).values()
+    return namespace_of(holder).values()
 
 
 def _bound_to(holder: Any, *, with_code: bool = False) -> list[Any]:
-    if isinstance(holder, partial):
+    if has_type(holder, partial):
         return [holder.func, holder.args, holder.keywords]
-    if isinstance(holder, MethodType):
-        return [holder.__self__, *[holder.__func__] * with_code]
-    return [holder.__self__] if with_code and isinstance(holder, BuiltinFunctionType) else []
+    if type(holder) is MethodType:
+        return [holder.__self__, holder.__func__] if with_code else [holder.__self__]
+    return [holder.__self__] if with_code and has_type(holder, BuiltinFunctionType) else []
 
 
 def _members_of(cls: type) -> Iterator[Any]:
     for member in vars(cls).values():
-        if isinstance(member, staticmethod | classmethod):
+        if has_type(member, (staticmethod, classmethod)):
             yield member.__func__
         else:
-            yield member.fget if isinstance(member, property) else member
+            yield member.fget if has_type(member, property) else member
 
 
 def _variables_of(function: FunctionType) -> Iterator[Any]:
@@ -184,24 +210,24 @@ def _global_paths(code: CodeType) -> list[list[str]]:
     return paths + [path for each in inner for path in _global_paths(each)]
 
 
-def _is_librarys(cls: type) -> bool:
+def is_users(cls: type) -> bool:
     """A class that `exec` has made may name the built-ins as its module."""
-    return is_library(cls.__module__) and not (
-        cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
-    )
+    is_from_exec = cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
+    return bool(is_from_exec) or not is_library(cls.__module__)
 
 
 def _may_load(value: Any) -> bool:
     """Of a library's objects, only datasets, samplers and transforms take part in loading."""
-    is_part = callable(value) or isinstance(value, _FOR_LOADING)
-    return is_part or not _is_librarys(type(value))
+    return callable(value) or has_type(value, _FOR_LOADING) or is_users(type(value))
 
 
-def _trains(value: Any) -> bool:
+def _belongs_to_training(value: Any) -> bool:
     """Whether it is a model, an optimizer or a loader, or owns one. The user saves those."""
-    is_owner = not isinstance(value, (*_FOR_LOADING, type))
-    return any(
-        isinstance(each, _FOR_TRAINING)
-        or (isinstance(each, torch.nn.Module) and next(each.parameters(), None) is not None)
-        for each in (value, *(_attributes(value) if is_owner else ()))
-    )
+    owned = () if has_type(value, (*_FOR_LOADING, type)) else _attributes(value)
+    return any(has_type(each, _FOR_TRAINING) or _has_parameters(each) for each in (value, *owned))
+
+
+def _has_parameters(value: Any) -> bool:
+    with contextlib.suppress(Exception):  # A transform may never have called `Module.__init__`.
+        return has_type(value, torch.nn.Module) and next(value.parameters(), None) is not None
+    return False

@@ -26,7 +26,9 @@ class CountedResults:
         self._work: EpochPass | None = None
         self._results: Iterator[Result] | None = None
         # The pass goes on from its own offset, even after a state is loaded.
-        self._number = self._offset = self._asks = 0
+        self._number = self._offset = 0
+        # Whether the loop has had a batch or an error, and whether it has asked for more since.
+        self._has_answered = self._is_steady = False
         self._failure: Result | None = None
 
     def start(self) -> tuple[EpochPass, Iterator[Result]]:
@@ -45,7 +47,7 @@ class CountedResults:
         epochs, work, results = self._epochs, self._work, self._results
         if work is not None:
             epochs.before_drawing()
-            if self._asks < 2 or self._failure is not None:
+            if not self._is_steady:
                 self._ask(work)
         elif epochs.before_draw is not None:
             epochs.before_draw()
@@ -60,7 +62,7 @@ class CountedResults:
             raise
         finally:
             epochs.after_drawing()
-            if work is not None and not self._asks:
+            if work is not None and not self._has_answered:
                 work.seal()
         if result is None:
             self._results = iter(())
@@ -73,20 +75,19 @@ class CountedResults:
         if (failure := self._failure) is not None:
             self._failure, self._offset = None, work.offset_after(failure) or self._offset
             work.advance(failure)
-        self._asks += self._asks > 0
+        self._is_steady = self._has_answered
         self._epochs.apply(Asked(self._number))
 
     def _hand_over(self, work: EpochPass, result: Result) -> None:
         offset = work.offset_after(result)
-        if not (self._asks or result.is_skipped):
-            self._asks = 1
+        self._has_answered |= not result.is_skipped
         if offset is None and result.error is None:
             return
         offset = self._offset if offset is None else offset
         if is_last := work.schedule.is_over(offset):
             self._epochs.note_last_step(work, offset)
         if result.error is not None:
-            self._failure = result
+            self._failure, self._is_steady = result, False
             self._epochs.apply(Failed(self._number, offset, is_last))
             return
         self._offset = offset

@@ -81,7 +81,7 @@ class Epochs:
             self._unapplied = offset
             return
         self.apply(Delivered(number, offset, is_last, is_skipped))
-        if (own := self._position.find(number)) and own.is_trained:
+        if (own := self._position.find(number)) and own.is_no_peek:
             self._steady = number
 
     def apply(self, event: Event) -> None:
@@ -90,12 +90,7 @@ class Epochs:
         for own in self._position.passes:
             if own.number in self._live:
                 self._on_change(before.find(own.number) or own, own)
-        needed = (
-            each
-            for each in self.position.passes
-            if each.is_open or each.is_followed or each.is_dropped_peek
-        )
-        self._live = {each.number: self._live[each.number] for each in needed}
+        self._live = {x.number: self._live[x.number] for x in self._position.passes if x.matters}
 
     def _on_change(self, old: Pass, own: Pass) -> None:
         (work, reader), position = self._live[own.number], self._position
@@ -107,7 +102,7 @@ class Epochs:
                 self._in_sampler.promise(reader, position.next.order)
         if old.is_open and not own.is_open:
             if work.on_ranks is not None:
-                work.on_ranks.close(is_short=not own.is_trained)
+                work.on_ranks.close(is_short=not own.is_no_peek)
             if not position.caller_counts:
                 self._in_sampler.write(position.current().order)
         if own.is_repeat and not old.is_repeat:
@@ -199,6 +194,11 @@ class Epochs:
         """The pass is dropped with `reader`."""
         self.sync(parts)
         self._undo_peeks()
+        # A sampler that counts on by itself hides a `set_epoch` with the number that it is at.
+        position, reached = self.position, self._in_sampler.known
+        would_repeat = position.caller_counts and position.used_order == position.next.order
+        if would_repeat and reached is not None and reached == position.next.order + 1:
+            self.apply(EpochSet(reached))
         if self.is_resumable or self._in_sampler.sharded is not None:
             require_same_subsets(parts.source, parts.blocks, parts.dataset)
         work, self._begun = self._open(self.position.next, fetching), self._begun + 1

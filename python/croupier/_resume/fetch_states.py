@@ -7,10 +7,10 @@ from typing import Any
 from croupier._index.replayed import as_builtin
 from croupier._inspect.objects import Reach
 from croupier._inspect.samples import leaves_of
+from croupier._inspect.sketch import checksums_of
 from croupier._resume.checkpoint import HeldStates, LastBatch
 from croupier._resume.held_states import LoaderHolders
 from croupier._resume.passes import Fetching
-from croupier._run.fetch.sketch import checksums_of
 from croupier._run.fetch.tasks import Check, Seeding, Task
 from croupier._run.result import Result
 

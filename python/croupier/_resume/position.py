@@ -31,7 +31,7 @@ class Pass(NamedTuple):
     start: Start
     has_delivered: bool = False
     # Whether its second batch was asked for, so that it is no peek.
-    is_trained: bool = False
+    is_no_peek: bool = False
     # Whether the loader has moved on to the next epoch for it.
     is_used: bool = False
     is_open: bool = True
@@ -46,7 +46,12 @@ class Pass(NamedTuple):
 
     @property
     def is_dropped_peek(self) -> bool:
-        return not (self.is_open or self.is_used or self.is_trained)
+        return not (self.is_open or self.is_used or self.is_no_peek)
+
+    @property
+    def matters(self) -> bool:
+        """A dropped peek waits to see whether the caller goes on to a later epoch."""
+        return self.is_open or self.is_followed or self.is_dropped_peek
 
 
 class Position(NamedTuple):
@@ -150,7 +155,7 @@ class Moved(NamedTuple):
     start: Start
 
 
-class Sought(NamedTuple):
+class Skipped(NamedTuple):
     """The next pass leaves out so many items of its epoch."""
 
     offset: int
@@ -171,16 +176,13 @@ class CallerCounts(NamedTuple):
 
 
 PassEvent = Began | Asked | Delivered | Failed | Finished | Dropped
-Event = PassEvent | EpochSet | Loaded | Moved | Sought | WentBack | RoundsBegun | CallerCounts
+Event = PassEvent | EpochSet | Loaded | Moved | Skipped | WentBack | RoundsBegun | CallerCounts
 
 
 def step(state: Position, event: Event) -> Position:
-    # A dropped peek waits to see whether the caller goes on to a later epoch.
-    keeps_peeks = not isinstance(event, Began | Asked | Delivered)
+    ends_peeks = isinstance(event, Began | Asked | Delivered)
     kept = (
-        each
-        for each in state.passes
-        if each.is_open or each.is_followed or (keeps_peeks and each.is_dropped_peek)
+        each for each in state.passes if each.matters and not (ends_peeks and each.is_dropped_peek)
     )
     state = state._replace(passes=tuple(kept))
     match event:
@@ -203,7 +205,7 @@ def step(state: Position, event: Event) -> Position:
             return _loaded(state, event)
         case Moved(start):
             return _moved(state, start)
-        case Sought(offset):
+        case Skipped(offset):
             return _moved(state, state.next._replace(offset=offset))
         case WentBack(order):
             back = Start(state.next.epoch - (state.next.order - order), order)
@@ -222,7 +224,7 @@ def step(state: Position, event: Event) -> Position:
             return _with(state, own._replace(failure=event))
         case Finished():
             return _finished(state, own)
-    return _with(state, own._replace(is_open=False, is_followed=own.is_followed and own.is_trained))
+    return _with(state, own._replace(is_open=False, is_followed=own.is_followed and own.is_no_peek))
 
 
 def _with(state: Position, changed: Pass) -> Position:
@@ -240,7 +242,7 @@ def _unfollowed(state: Position, *, only_closed: bool = False) -> Position:
 
 def _following(state: Position, own: Pass) -> Position:
     """Behind a pass that may yet be a peek, the one before it stays followed too."""
-    others = (_unfollowed(state) if own.is_trained else state).passes
+    others = (_unfollowed(state) if own.is_no_peek else state).passes
     passes = (
         *(each for each in others if each.number != own.number),
         own._replace(is_followed=True),
@@ -252,15 +254,15 @@ def _asked(state: Position, own: Pass) -> Position:
     if own.failure is not None:
         state = _delivered(state, own, Delivered(*own.failure))
         own = state.find(own.number) or own
-    if not (own.is_open and own.has_delivered) or own.is_trained:
+    if not (own.is_open and own.has_delivered) or own.is_no_peek:
         return state
-    state = _following(state._replace(peeks=0), own._replace(is_trained=True))
+    state = _following(state._replace(peeks=0), own._replace(is_no_peek=True))
     return _used(state, state.passes[-1])
 
 
 def _delivered(state: Position, own: Pass, event: Delivered) -> Position:
     is_first = not (own.has_delivered or event.is_skipped)
-    peeks = state.peeks + 1 if is_first else state.peeks * (not own.is_trained)
+    peeks = state.peeks + 1 if is_first else 0 if own.is_no_peek else state.peeks
     own = own._replace(
         offset=event.offset, has_delivered=own.has_delivered or is_first, failure=None
     )
@@ -268,7 +270,7 @@ def _delivered(state: Position, own: Pass, event: Delivered) -> Position:
     if event.is_last:
         return _finished(state, state.passes[-1])
     return (
-        _used(state, state.passes[-1]) if own.is_trained or peeks >= PEEKS_THAT_MOVE_ON else state
+        _used(state, state.passes[-1]) if own.is_no_peek or peeks >= PEEKS_THAT_MOVE_ON else state
     )
 
 

@@ -51,6 +51,9 @@ class ResumablePass(EpochPass):
 
         self._at_start = states.get("at_start") or states.get("now") or holders.states()
         if "at_start" in states:
+            # The loop may have changed what it shares with the loader since the load.
+            states = states | {"now": [*states["now"][:-1], holders.states()[-1]]}
+            saved = saved._replace(states=states)
             holders.load_between_passes(self._at_start)
         if start.offset:
             saved = saved._replace(**Identity.of(source, datasets_within(parts.dataset))._asdict())

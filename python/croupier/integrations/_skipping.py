@@ -17,7 +17,7 @@ import torch.utils.data as torch_data
 from accelerate import data_loader
 
 from croupier._index.holders import Holders
-from croupier._resume.position import Sought
+from croupier._resume.position import Moved, Skipped
 from croupier.collate import SkipNone
 from croupier.dataloader import DataLoader
 
@@ -89,11 +89,16 @@ def _from_step(loader: DataLoader[Any], step: int) -> Iterator[Any]:
     """A loaded position knows more than a count of batches, wherever the two can disagree."""
     parts, epochs = loader._croupier_parts(), loader._croupier_epochs
     reach = epochs.sync(parts).rules.reach
+    if step >= len(loader):
+        # A state from an epoch's last step is at the next epoch already.
+        if (position := epochs.position).loaded is None or position.next.offset:
+            epochs.apply(Moved(position.after(position.next)))
+        return iter(())
     may_pass_over = (
         isinstance(parts.collate_fn, SkipNone) and not loader._croupier_plan().needs_equal_steps()
     )
     if may_pass_over or Holders.of_fetching(parts.dataset, parts.collate_fn, reach):
         return iter(loader) if epochs.position.next.offset else islice(loader, step, None)
     assert parts.blocks is not None
-    epochs.apply(Sought(step * parts.blocks.block(parts.source) * parts.blocks.shard.ranks))
+    epochs.apply(Skipped(step * parts.blocks.block(parts.source) * parts.blocks.shard.ranks))
     return iter(loader)

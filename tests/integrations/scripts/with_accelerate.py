@@ -157,6 +157,8 @@ def check_that_a_skipping_pass_is_seeded_and_saved():
             rest = [] if resumed.epoch else [batch.tolist() for batch in resumed]
             assert rest == expected[step + 1 :]
         assert (step + 1, loader.epoch) == (len(expected), 1)
+        assert not list(accelerator.skip_first_batches(resumed, len(resumed)))
+        assert [each.tolist() for each in resumed] == [each.tolist() for each in loader]
 
 
 def check_settings():

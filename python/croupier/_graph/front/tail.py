@@ -8,7 +8,7 @@ Only operations that cannot fail are deferred, so each error still comes in its 
 import ast
 from collections.abc import Sequence
 from enum import Enum, auto
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +19,14 @@ from croupier._graph.examples import ARRAY_TYPES, dtype_of, example_like, shape_
 from croupier._graph.front import tail_syntax as syntax
 from croupier._graph.front.frames import Frame
 from croupier._graph.front.interpreter import Interpreter
+from croupier._graph.front.objects import class_attribute
 from croupier._graph.front.outputs import Outputs
 from croupier._graph.lower.builder import BatchLayout, Context
 from croupier._graph.lower.tape import Profile, Program, lowered
 from croupier._graph.nodes import Node, Register, SourceLine
 from croupier._graph.ops import arithmetic, casts, items, rounded, shapes
-from croupier._graph.probes import Answer, Probe, is_constant, signature
-from croupier._graph.symbols import Array, Item, Memory
+from croupier._graph.probes import MISSING, Answer, Probe, is_constant, signature
+from croupier._graph.symbols import Array, Item, Memory, UnprovenError
 from croupier._graph.trace import Input, Trace
 from croupier._inspect.arrays import stacks_channels_last
 from croupier._inspect.samples import leaves_of
@@ -38,32 +39,47 @@ _TOTAL = frozenset(
 )
 
 
+_INERT_TYPES = (int, float, str, list, tuple, dict, ModuleType, np.int64, *ARRAY_TYPES)
+
+
 class Seen(NamedTuple):
     """What an expression gave for one sample. It holds none of the user's data."""
 
     # At most one is set: the value, if it is likely the same for all, or else numbers like it.
     constant: tuple[Any] | None = None
     example: Any = None
+    # Whether taking an attribute or a subscript of it, as the code does, runs none of the user's.
+    is_inert: bool = False
 
     @staticmethod
-    def of(value: Any, node: ast.expr, code: CodeType) -> "Seen":
-        is_fixed = is_constant(value) and _is_setting(node, code)
-        return Seen((value,)) if is_fixed else Seen(None, _example_for(value))
+    def of(value: Any, node: ast.expr, parent: ast.expr | None, code: CodeType) -> "Seen":
+        is_inert = type(value) in _INERT_TYPES or (
+            isinstance(parent, ast.Attribute) and _is_stored(value, parent.attr)
+        )
+        if is_constant(value) and _is_setting(node, code):
+            return Seen((value,), None, is_inert)
+        return Seen(None, _example_for(value), is_inert)
 
     @property
     def key(self) -> object:
         """Equal for two values that lead to the same graph."""
         if (example := self.example) is None:
-            return signature(self.constant)
+            return signature(self.constant), self.is_inert
         return type(example), dtype_of(example), shape_of(example)
 
 
 def _is_setting(node: ast.expr, code: CodeType) -> bool:
     """Whether it is a global, or an attribute of one or of `self`."""
-    is_attribute = isinstance(node, ast.Attribute)
+    variables = code.co_varnames[1:] if isinstance(node, ast.Attribute) else code.co_varnames
     while isinstance(node, ast.Attribute):
         node = node.value
-    return isinstance(node, ast.Name) and node.id not in code.co_varnames[is_attribute:]
+    return isinstance(node, ast.Name) and node.id not in variables
+
+
+def _is_stored(owner: Any, name: str) -> bool:
+    """On the object or on its class, with no descriptor in between."""
+    in_class = class_attribute(owner, name)
+    return items.is_stored(owner, name) or not (in_class is MISSING or hasattr(in_class, "__get__"))
 
 
 def _example_for(value: Any) -> Any:
@@ -128,6 +144,8 @@ def plan_tail(
             return _Tracer(Frame(function, definition, {}), by_node, deferred, is_ragged).tail()
         except _RefusedError as refusal:
             refused.add(refusal.args[0])
+        except UnprovenError:  # No batch can hold what it returns.
+            break
     return None
 
 
@@ -143,6 +161,8 @@ class _Tracer:
         self._variables: dict[str | None, Any] = {}
         self._origins: dict[Array, ast.expr] = {}
         self._lines: list[SourceLine] = []
+        # For each operand that code could edit, how many slots there were once it was copied.
+        self._copied_at: dict[Memory | None, int] = {}
         self._small_ints: set[Register] = set()
 
     def tail(self) -> Tail | None:
@@ -183,6 +203,11 @@ class _Tracer:
     def _result(self, node: ast.expr) -> Array:
         trace = self._trace
         operands = {each: self._operand(each, node) for each in syntax.inputs_of(node)}
+        # torch reads an operand only now, so no code may have run since its copy was taken.
+        for operand in operands.values():
+            first = self._copied_at.get(getattr(operand, "memory", None), len(self._slots))
+            if not all(self._runs_no_code(each.node) for each in self._slots[first:]):
+                raise _RefusedError(node)
         self._frame.known, start = operands, len(trace.nodes)
         try:
             result = self._interpreter.batched(self._frame, node)
@@ -198,6 +223,14 @@ class _Tracer:
         self._lines.append(self._frame.source_line())
         return result  # type: ignore[no-any-return]
 
+    def _runs_no_code(self, node: ast.expr) -> bool:
+        inputs = syntax.inputs_of(node)
+        is_read = bool(inputs) and not isinstance(node, ast.Call)
+        return isinstance(node, ast.Name | ast.Constant) or (
+            is_read
+            and all(self._seen[each].is_inert and self._runs_no_code(each) for each in inputs)
+        )
+
     def _is_total(self, node: Node) -> bool:
         if node.function is casts.within:
             limit = self._trace.registers[node.inputs[-1]]
@@ -207,7 +240,7 @@ class _Tracer:
     def _operand(self, node: ast.expr, operation: ast.expr) -> Any:
         if node in self._deferred or getattr(node, "id", "") in self._variables:
             return self._field(node)
-        constant, example = self._seen[node]
+        constant, example, _ = self._seen[node]
         if constant:
             self._slots.append(Slot(node, Keep.CONSTANT))
             return constant[0]
@@ -218,7 +251,10 @@ class _Tracer:
         values, lengths = self._new_input(), self._new_input() if is_ragged else None
         if type(example) not in ARRAY_TYPES and dtype_of(example) == torch.int64:
             self._small_ints.add(values)
-        return Array.of(example, values, memory=Memory(is_fresh=False), lengths=lengths)
+        memory = Memory(is_fresh=False)
+        if type(example) in (list, *ARRAY_TYPES):
+            self._copied_at[memory] = len(self._slots)
+        return Array.of(example, values, memory=memory, lengths=lengths)
 
     def _new_input(self) -> Register:
         return self._trace.input(Input(Answer(len(self._trace.inputs))))

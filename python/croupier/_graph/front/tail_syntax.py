@@ -18,6 +18,8 @@ from croupier._inspect.source_code import Definition
 
 # The hidden variables of the rewritten methods.
 NOTE, SLOT, DEFERRED, IN_HAND = (HIDDEN + each for each in ("note", "slot", "deferred", "in_hand"))
+# It says whether the default dtype is still that for which the operations were planned.
+IS_AS_PLANNED = f"{HIDDEN}is_as_planned"
 _VALUE, _MISFIT, _GIVEN = (HIDDEN + each for each in ("value", "misfit", "given"))
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Attribute)
 
@@ -144,9 +146,12 @@ def deferring(
         offers.append(_filled(f"{SLOT}{at}({_VALUE} := {value}) and {at + 1}", node))
         resumed[node] = _filled(f"{_GIVEN}[{at}] if {_MISFIT} > {at} else _0", node)
     offer = ast.BoolOp(ast.Or(), [*offers, ast.Constant(0)])
-    statements: list[ast.stmt] = [
+    offering: list[ast.stmt] = [
         ast.If(_filled(f"not ({_MISFIT} := _0)", offer), [ast.Return(_filled(DEFERRED))], []),
         ast.Expr(_filled(f"({_GIVEN} := {IN_HAND}({_MISFIT} - 1, {_VALUE}))")),
+    ]
+    statements: list[ast.stmt] = [
+        ast.If(_filled(f"{IS_AS_PLANNED}()"), offering, [ast.Expr(_filled(f"({_MISFIT} := 0)"))])
     ]
     statements = [ast.copy_location(each, tail[0]) for each in statements]
     return _with_tail(definition, len(tail), statements + [_replaced(s, resumed) for s in tail])

@@ -1,13 +1,13 @@
 """Making a batch of large rows a few rows at a time, so that its temporaries stay in the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from croupier._graph.nodes import GuardFailedError
 from croupier._inputs.numbers import IndexArray
-from croupier._inspect.samples import is_container, leaves_of, map_leaves
+from croupier._inspect.samples import is_container, leaves_of, map_leaves, parts_of
 from croupier._torch.memory import Allocator
 
 # Of one temporary. A few of them fit a core's own cache, and the allocator reuses their pages.
@@ -39,14 +39,14 @@ def _has_fields(value: Any) -> bool:
 
 
 def _outline(piece: Any) -> Any:
-    def facts(field: Any) -> object:
-        if type(field) is torch.Tensor and field.is_cpu and not field.requires_grad:
-            return field.dtype, field.shape[1:], field.is_contiguous()
-        if type(field) not in (list, tuple):
-            raise GuardFailedError
-        return type(field)
-
-    return map_leaves(facts, piece, _has_fields)
+    if _has_fields(piece):
+        keys = list(piece) if isinstance(piece, Mapping) else None
+        return type(piece), keys, list(map(_outline, parts_of(piece)))
+    if type(piece) is torch.Tensor and piece.is_cpu and not piece.requires_grad:
+        return piece.dtype, piece.shape[1:], piece.is_contiguous()
+    if type(piece) not in (list, tuple):
+        raise GuardFailedError
+    return type(piece)
 
 
 def _room_for(field: Any, count: int, allocate: Allocator) -> Any:

@@ -81,8 +81,10 @@ class DeferringReader:
             self._method.__code__,
         )
 
+        parents = {each: node for node in nodes for each in syntax.inputs_of(node)}
+
         def note(number: int, value: Any) -> Any:
-            seen[number] = Seen.of(value, nodes[number], model)
+            seen[number] = Seen.of(value, nodes[number], parents.get(nodes[number]), model)
             return value
 
         code = _code(model, self._definition, None, HOOK in self._hidden)
@@ -130,7 +132,7 @@ def _has_tail(code: CodeType, definition: Definition) -> bool:
 def _code(
     model: CodeType, definition: Definition, slots: tuple[ast.expr, ...] | None, is_fused: bool
 ) -> CodeType:
-    """That which defers to these slots or, without any, that which observes."""
+    """The method's code, rewritten to defer to these slots or, without any, to observe."""
     tail = syntax.tail_of(definition)
     tree = (
         syntax.deferring(definition, tail, slots) if slots else syntax.observing(definition, tail)
@@ -152,6 +154,8 @@ class _TailBatch:
         self._stores = [_store_for(each, constants[each.node]) for each in tail.slots]
         offers = {f"{syntax.SLOT}{at}": each.refuses for at, each in enumerate(self._stores)}
         others = {syntax.DEFERRED: _DEFERRED, syntax.IN_HAND: partial(_in_hand, self._stores)}
+        dtype = self._dtype = torch.get_default_dtype()
+        others[syntax.IS_AS_PLANNED] = lambda: torch.get_default_dtype() is dtype
         self._read = bind(hidden | offers | others)
         # Those that `explain()` has yet to hear of.
         self.lines = tail.lines
@@ -181,7 +185,16 @@ class _TailBatch:
         is_deferred = [each is _DEFERRED for each in samples]
         if not (count := sum(is_deferred)):
             return samples, 0
-        made = self._tail.program((), [each for store in self._stores for each in store.columns()])
+        columns = [each for store in self._stores for each in store.columns()]
+        # The dataset's code may have changed it since.
+        if (present := torch.get_default_dtype()) is self._dtype:
+            made = self._tail.program((), columns)
+        else:
+            torch.set_default_dtype(self._dtype)
+            try:
+                made = self._tail.program((), columns)
+            finally:
+                torch.set_default_dtype(present)
         if count < len(samples):
             rest = iter(made)
             made = [next(rest) if each is _DEFERRED else each for each in samples]
@@ -189,10 +202,11 @@ class _TailBatch:
 
 
 class _Store:
-    """It holds the last `most` objects. `refuses` takes the next, and says if it does not fit."""
+    """A slot's values. `refuses` takes the next, and says if it does not fit."""
 
-    def __init__(self, most: int | None = None) -> None:
-        self._objects: deque[Any] = deque(maxlen=most)
+    def __init__(self, *, is_column: bool) -> None:
+        self._objects: deque[Any] = deque(maxlen=None if is_column else 1)
+        self._is_column = is_column
         self.refuses: Callable[[Any], object] = self._objects.append
         self.pop: Callable[[], Any] = self._objects.pop
         self.clear: Callable[[], None] = self._objects.clear
@@ -200,7 +214,7 @@ class _Store:
     def columns(self) -> list[Any]:
         objects = list(self._objects)
         self.clear()
-        return [] if self._objects.maxlen else [objects]
+        return [objects] if self._is_column else []
 
 
 class _Numbers(_Store):
@@ -231,7 +245,7 @@ class _Numbers(_Store):
 def _store_for(slot: Slot, constant: Any) -> _Store:
     if slot.keep is Keep.NUMBERS:
         return _Numbers(slot.example, slot.is_ragged)
-    store = _Store(None if slot.keep is Keep.OBJECT else 1)
+    store = _Store(is_column=slot.keep is Keep.OBJECT)
     if slot.keep is Keep.CONSTANT:
         store.refuses, store.pop = partial(operator.is_not, *constant), lambda: constant[0]
     return store

@@ -28,6 +28,8 @@ from croupier.dataset._subset import keys_of
 
 # Watching takes some tens of microseconds, and so under 1% of this.
 _SECONDS_BETWEEN_WATCHES = 0.005
+# It serves only advice, so its search must not hold up a pass.
+_MOST_WATCHED = 200
 
 
 @dataclass
@@ -51,7 +53,9 @@ class PerSampleFetcher:
             return self._fetch(keys)
         self._watched_at, timing = now, self.collate.timing
         if self._watch is None:
-            self._watch = GeneratorWatch([*datasets_within(self.dataset), self.collate.collate_fn])
+            self._watch = GeneratorWatch(
+                [*datasets_within(self.dataset), self.collate.collate_fn], _MOST_WATCHED
+            )
         self._watch.has_moved()
         batch = self._fetch(keys)
         timing.watched_batches += 1

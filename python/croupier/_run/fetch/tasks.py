@@ -10,7 +10,7 @@ from croupier._index.seeding import Generators
 from croupier._inspect.datasets import datasets_within
 from croupier._inspect.objects import Reach
 from croupier._inspect.samples import is_plain_data
-from croupier._run.fetch.sketch import checksums_of, sketch_of
+from croupier._inspect.sketch import checksums_of, sketch_of
 from croupier._run.result import Result
 from croupier._torch.collate_rules import DEFAULT_COLLATE, DEFAULT_CONVERT
 from croupier.collate import default_collate
@@ -91,10 +91,12 @@ class TaskFetcher:
         """
         holders, reach = [*datasets_within(self._dataset), self._collate_fn], seeding.reach
         self._generators[reach] = Generators(held := held_generators(holders, reach))
-        result = self._fetch_seeded(task)
+        stateful = Holders.of_fetching(self._dataset, self._collate_fn, reach)
+        before, result = stateful.states(), self._fetch_seeded(task)
         if len(now_held := held_generators(holders, reach)) > len(held):
             self._generators[reach], result.sketch = Generators(now_held), None
             if seeding.is_continued or not self._is_main:
+                stateful.load(before)
                 return self._fetch_seeded(task)
         return result
 
@@ -116,7 +118,7 @@ class TaskFetcher:
                 "the resume has the right rows, but other values: when the last batch was read "
                 f"again, it differed in {' and '.join(names[:3])}. If the data is unchanged, the "
                 "dataset, a transform or collate_fn depends on something that the state lacks; "
-                "give it state_dict and load_state_dict",
+                "give it state_dict and load_state_dict, and make it before the first read",
             )
         return notice
 

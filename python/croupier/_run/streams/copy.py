@@ -16,7 +16,7 @@ from croupier._index.holders import Holders, other_holders
 from croupier._index.seeding import Generators, Seedable, as_seedable
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
 from croupier._inspect.datasets import datasets_within
-from croupier._inspect.objects import Reach
+from croupier._inspect.objects import Reach, has_type
 from croupier._inspect.samples import map_leaves
 from croupier._run.streams.fetcher import samples_of
 from croupier._run.streams.hugging_face import (
@@ -184,7 +184,7 @@ class StreamCopy:
 
 
 def _is_stream(value: object) -> bool:
-    return isinstance(value, IterableDataset)
+    return has_type(value, IterableDataset)
 
 
 def _stateful_streams_within(dataset: Any) -> list[Any]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
+from croupier._inspect.fingerprint import fingerprint
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.failed_files import name_files
 from croupier._run.fetch.tasks import Task
 from croupier._run.result import Result, StreamNews
-from croupier._run.streams.fingerprint import fingerprint
 
 # Compare at least this much, or two workers could match by chance.
 _OPENING_BATCHES, _OPENING_SAMPLES = 2, 4

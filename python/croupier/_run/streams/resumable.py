@@ -9,14 +9,14 @@ from croupier._index.held_generators import held_generators
 from croupier._index.seeding import Generators, hash_key, mark_of_global_generators
 from croupier._index.user_state import is_same
 from croupier._inspect.datasets import give_epoch_to_datasets
+from croupier._inspect.fingerprint import fingerprint
 from croupier._inspect.objects import Reach
+from croupier._inspect.sketch import sketch_of
 from croupier._run.fetch.collator import Collator
-from croupier._run.fetch.sketch import sketch_of
 from croupier._run.fetch.tasks import is_builtin_collate
 from croupier._run.result import Result, StreamNews
 from croupier._run.streams.copy import StreamCopy
 from croupier._run.streams.fetcher import StreamBatching, StreamFetcher, samples_of
-from croupier._run.streams.fingerprint import fingerprint
 from croupier._run.streams.hugging_face import hugging_face_streams
 from croupier._run.streams.place import Snapshot, StreamPlace
 

@@ -88,7 +88,9 @@ impl ArrayModel {
         let (dtype, array) = (self.dtype.bind(array.py()), array.cast::<PyUntypedArray>().ok()?);
         let is_alike = array.dtype().is_equiv_to(dtype)
             && is_same_shape(array.shape(), &self.shape, is_ragged);
-        (is_alike && array.is_c_contiguous() && !array.is_empty()).then_some(())?;
+        // torch refuses a negative stride, even of an axis of size 1.
+        let is_forward = array.is_c_contiguous() && array.strides().iter().all(|&step| step >= 0);
+        (is_alike && is_forward && !array.is_empty()).then_some(())?;
         let (address, bytes) = (ndarray_address(array), array.len() * dtype.itemsize());
         // SAFETY: these are the array's elements, and no Python code runs before the copy is done.
         append(unsafe { std::slice::from_raw_parts(address as *const u8, bytes) }, out)

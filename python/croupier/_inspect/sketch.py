@@ -14,8 +14,8 @@ import torch
 
 from croupier._core import sample_elements
 from croupier._inputs.numbers import IndexArray
+from croupier._inspect.fingerprint import fingerprint
 from croupier._inspect.samples import attributes_of
-from croupier._run.streams.fingerprint import fingerprint
 
 _MOST_ELEMENTS = 128
 # Between two of them, going round the array. It is prime, so that they lie in different columns.
@@ -32,6 +32,13 @@ def sketch_of(value: Any, depth: int = _DEEPEST) -> Any:
     """
     if type(value) is torch.Tensor:
         return sample_elements(value, _MOST_ELEMENTS, _STEP) or _sampled(value)
+    try:
+        return _sketch_of_other(value, depth)
+    except Exception:
+        return 0
+
+
+def _sketch_of_other(value: Any, depth: int) -> Any:
     if depth and isinstance(value, list | tuple):
         if len(value) <= _MOST_MEMBERS and not (value and type(value[0]) is str):
             return tuple([sketch_of(each, depth - 1) for each in value])
@@ -39,16 +46,21 @@ def sketch_of(value: Any, depth: int = _DEEPEST) -> Any:
     if isinstance(value, torch.Tensor):
         return _sampled(value.as_subclass(torch.Tensor))
     if type(value) is np.ndarray:
-        return fingerprint(value.flat[_positions(value.size)])
-    with contextlib.suppress(Exception):
-        is_array = hasattr(type(value), "__array_interface__") or hasattr(type(value), "__array__")
-        parts = value if isinstance(value, Mapping) else {} if is_array else attributes_of(value)
-        if depth and parts:
-            items = islice(parts.items(), _MOST_ELEMENTS)
-            return {
-                str(name): sketch_of(each, depth - 1) for name, each in items if not callable(each)
-            }
-    return fingerprint(value, depth=0)
+        # The padding between a record's fields holds anything.
+        taken = value.flat[_positions(value.size)]
+        return fingerprint(taken.tolist() if value.dtype.names else taken)
+    is_whole = type(value) in (int, float, str) or hasattr(type(value), "__array_interface__")
+    parts = value if isinstance(value, Mapping) else {} if is_whole else _attributes(value)
+    if not (depth and parts):
+        return fingerprint(value, depth=0)
+    items = islice(parts.items(), _MOST_ELEMENTS)
+    return {str(name): sketch_of(each, depth - 1) for name, each in items if not callable(each)}
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    with contextlib.suppress(TypeError):  # It is written in C.
+        return {} if hasattr(type(value), "__array__") else attributes_of(value)
+    return {}
 
 
 def _sampled(tensor: torch.Tensor) -> bytes:
@@ -57,7 +69,7 @@ def _sampled(tensor: torch.Tensor) -> bytes:
         places = np.unravel_index(_positions(tensor.numel()), tensor.shape or (1,))
         taken = torch.atleast_1d(tensor.detach())[tuple(map(torch.from_numpy, places))]
         return bytes(taken.cpu().view(torch.uint8).numpy())
-    except (RuntimeError, NotImplementedError, ValueError):
+    except Exception:
         return b""  # It is sparse, nested or empty.
 
 
