@@ -52,11 +52,14 @@ class Seen(NamedTuple):
     is_inert: bool = False
 
     @staticmethod
-    def of(value: Any, node: ast.expr, parent: ast.expr | None, code: CodeType) -> "Seen":
+    def of(
+        value: Any, node: ast.expr, parent: ast.expr | None, code: CodeType, *, numbers_vary: bool
+    ) -> "Seen":
         is_inert = type(value) in _INERT_TYPES or (
             isinstance(parent, ast.Attribute) and _is_stored(value, parent.attr)
         )
-        if is_constant(value) and _is_setting(node, code):
+        may_vary = numbers_vary and type(value) in (int, float)
+        if is_constant(value) and _is_setting(node, code) and not may_vary:
             return Seen((value,), None, is_inert)
         return Seen(None, _example_for(value), is_inert)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 import torch
@@ -39,6 +39,8 @@ _MOST_OBSERVATIONS = 3
 _MOST_FOR_A_METHOD = 16
 _DEFERRED = object()
 _TAILS: WeakKeyDictionary[FunctionType, dict[Hashable, Tail | None]] = WeakKeyDictionary()
+# From then on, a number that the method reads from a setting is not taken for a constant.
+_WITH_MISFITS: WeakSet[FunctionType] = WeakSet()
 
 
 class DeferringReader:
@@ -68,6 +70,7 @@ class DeferringReader:
         finished, count = self._batch.finish(samples)
         if 2 * count < len(samples):
             self._batch = None
+            _WITH_MISFITS.add(self._method)
             if self._observations == _MOST_OBSERVATIONS:
                 self._definition = None
         return finished
@@ -84,7 +87,13 @@ class DeferringReader:
         parents = {each: node for node in nodes for each in syntax.inputs_of(node)}
 
         def note(number: int, value: Any) -> Any:
-            seen[number] = Seen.of(value, nodes[number], parents.get(nodes[number]), model)
+            seen[number] = Seen.of(
+                value,
+                nodes[number],
+                parents.get(nodes[number]),
+                model,
+                numbers_vary=self._method in _WITH_MISFITS,
+            )
             return value
 
         code = _code(model, self._definition, None, HOOK in self._hidden)
