@@ -41,5 +41,8 @@ def rank_of(parts: Parts) -> Rank:
 
 def rank_attribute(items: IndexSource) -> int | None:
     """The rank of a sampler that shards by its own code."""
-    ranks = (getattr(each.sampler, "rank", None) for each in items.within())
-    return None if items.is_distributed else next((r for r in ranks if isinstance(r, int)), None)
+    if items.is_distributed:
+        return None
+    sources = [items] if not items.wrapped() else items.within()
+    ranks = (getattr(each.sampler, "rank", None) for each in sources)
+    return next((each for each in ranks if isinstance(each, int)), None)

@@ -15,7 +15,7 @@ from croupier._resume.formats import ALL_RANKS, from_state, to_state
 from croupier._resume.held_states import LoaderHolders, live_sampler
 from croupier._resume.identity import Identity
 from croupier._resume.loading import dataset_epochs, require_own_rank, restore_objects
-from croupier._resume.owner import rank_attribute, rank_of
+from croupier._resume.owner import Rank, rank_attribute, rank_of
 from croupier._resume.passes import EpochPass, Fetching, Parts
 from croupier._resume.position import PEEKS_THAT_MOVE_ON, Loaded, Moved, Pass, Start
 from croupier._resume.resumable_pass import ResumablePass
@@ -99,7 +99,9 @@ class Progress(Epochs):
         if start.offset or not self.position.caller_counts:
             self._in_sampler.write(start.order)
         is_loaded = self.loaded is not None and start == self.position.loaded
-        return ResumablePass(start, self._checkpoint_at(start), self.parts, fetching, is_loaded)
+        holders = LoaderHolders(self.parts, self.position.rules.reach)
+        saved = self._checkpoint_at(start, holders)
+        return ResumablePass(start, saved, self.parts, holders, fetching, is_loaded)
 
     def _keep(self, work: EpochPass) -> None:
         assert isinstance(work, ResumablePass)
@@ -110,7 +112,10 @@ class Progress(Epochs):
     def state_dict(self, parts: Parts) -> dict[str, Any]:
         if IS_ON_TRIAL.get():
             raise RuntimeError("an object that the loader holds has asked for the loader's state")
-        return to_state(self._checkpoint(parts), self._owner())
+        checkpoint, owner = self._checkpoint(parts), self._owner()
+        if owner != ALL_RANKS:
+            checkpoint.states["rank"] = str(self._rank())
+        return to_state(checkpoint, owner)
 
     def _checkpoint(self, parts: Parts) -> Checkpoint:
         position = self.sync(parts)
@@ -130,18 +135,19 @@ class Progress(Epochs):
         )
 
     def _present_states(self) -> HeldStates:
-        states, rank = HeldStates(), rank_of(self.parts)
-        if self._owner() != ALL_RANKS:
-            states["rank"] = str(rank)
+        states = HeldStates()
         if (live := live_sampler(self.parts.source)) is not None:
             states["live"] = live.state_dict()
         if epochs := dataset_epochs(self.parts):
             states["dataset_epochs"] = epochs
         return states
 
+    def _rank(self) -> Rank:
+        return rank_of(self.parts)
+
     def _owner(self) -> str:
         """It depends on how the loader is built, and not on how far it has come."""
-        rank = rank_of(self.parts)
+        rank = self._rank()
         if rank.shares_order:
             is_shared = rank.ranks == 1 or not self._fetching_holders()
         else:
@@ -155,7 +161,7 @@ class Progress(Epochs):
         dataset, collate_fn = self.parts.dataset, self.parts.collate_fn
         return Holders.of_fetching(dataset, collate_fn, self.position.rules.reach)
 
-    def _checkpoint_at(self, start: Start) -> Checkpoint:
+    def _checkpoint_at(self, start: Start, holders: Holders | None = None) -> Checkpoint:
         """The state before a pass from `start` has delivered anything."""
         if start.offset and self.loaded is not None and start == self.position.loaded:
             return self.loaded
@@ -173,13 +179,15 @@ class Progress(Epochs):
             is_order_used=False,
             round_number=start.round_number,
             is_peeking=False,
-            states=self._states_between_passes(),
+            states=self._states_between_passes(holders),
             **self._identity()._asdict(),
         )
 
-    def _states_between_passes(self) -> HeldStates:
+    def _states_between_passes(self, holders: Holders | None) -> HeldStates:
         states, carried = HeldStates(), self._carried
-        if holders := LoaderHolders(self.parts, self.position.rules.reach):
+        if holders is None:
+            holders = LoaderHolders(self.parts, self.position.rules.reach)
+        if holders:
             states["now"] = holders.states()
             if self.parts.is_persistent and carried.get("workers"):
                 states["workers"] = [*carried["workers"]]

@@ -39,10 +39,16 @@ class ResumablePass(EpochPass):
     schedule: RankSchedule
 
     def __init__(
-        self, start: Start, saved: Checkpoint, parts: Parts, fetching: Fetching, is_loaded: bool
+        self,
+        start: Start,
+        saved: Checkpoint,
+        parts: Parts,
+        holders: LoaderHolders,
+        fetching: Fetching,
+        is_loaded: bool,
     ) -> None:
         source, states, items = parts.source, saved.states, parts.source.unbatched()[0]
-        self.holders = holders = LoaderHolders(parts, saved.rules.reach)
+        self.holders = holders
         replayed = [each.sampler for each in source.within() if not each.is_native]
         self._own_rank = rank_attribute(items)
         if is_loaded and replayed and not holders.sampling:

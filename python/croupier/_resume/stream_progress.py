@@ -7,6 +7,7 @@ import torch
 
 from croupier._index.adapter import ReplayedSource
 from croupier._index.given_epoch import watch_set_epoch
+from croupier._index.holders import Holders
 from croupier._index.seeding import hash_key
 from croupier._index.source import IndexSource
 from croupier._index.torch_draws import seeded_generator
@@ -121,7 +122,7 @@ class StreamProgress(Progress):
         left = [each.left_behind() for each in self._places]
         return left if any(left) and (self.parts.is_persistent or not self._workers) else []
 
-    def _states_between_passes(self) -> HeldStates:
+    def _states_between_passes(self, holders: Holders | None) -> HeldStates:
         if places := [StreamPlace(0, previous=each) for each in self._left_behind()]:
             return HeldStates(stream=self._state(self._workers, places))
         origin = self._copy.origin()

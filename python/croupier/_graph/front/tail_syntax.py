@@ -10,6 +10,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from types import CodeType
 
 from croupier._graph.front.syntax import loaded_in, operands_of
@@ -34,6 +35,7 @@ class Use(Enum):
     SEEN = auto()
 
 
+@lru_cache(maxsize=256)
 def tail_of(definition: Definition) -> list[ast.Assign | ast.Return]:
     body, tail = definition.node.body, list[ast.Assign | ast.Return]()
     for node in reversed(body if isinstance(body, list) else []):
@@ -66,6 +68,7 @@ def fields_of(node: ast.expr) -> list[ast.expr]:
     return [] if any(isinstance(each, ast.Starred) for each in parts) else parts
 
 
+@lru_cache(maxsize=4096)
 def inputs_of(node: ast.expr) -> list[ast.expr]:
     """What an operation evaluates first, but for literals. Empty for anything else."""
     if not isinstance(node, _OPERATIONS):
