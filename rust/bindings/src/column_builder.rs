@@ -42,7 +42,7 @@ impl ColumnBuilder {
             Kind::Tensor(ref model) => model.append(value, self.is_ragged, out)?,
             Kind::Array(ref model) => model.append(value, self.is_ragged, out)?,
             Kind::Number { is_float: true } => {
-                out.extend(value.extract::<f64>().ok()?.to_ne_bytes())
+                out.extend(value.extract::<f64>().ok()?.to_ne_bytes());
             }
             Kind::Number { is_float: false } => out.extend(small_int(value.extract().ok()?)?),
             Kind::List { is_float, len } => {
@@ -91,9 +91,9 @@ impl ColumnBuilder {
         let start = self.bytes.len();
         let is_refused = self.append(value).is_none();
         if is_refused {
-            self.bytes.truncate(start)
+            self.bytes.truncate(start);
         } else {
-            self.starts.push(start)
+            self.starts.push(start);
         }
         is_refused
     }

@@ -1,11 +1,9 @@
 //! Deriving seeds, and the states that they stand for. A resumable loader does so for each batch.
 
-use std::cell::Cell;
 use std::io::Write;
 
 use croupier_core::random::seeding::{WORDS, from_word_and_key};
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 /// A twister whose position is past its last word makes new ones at its next draw.
@@ -36,13 +34,6 @@ fn seed_for(key: u64, number: u8) -> u64 {
 #[pyclass(module = "croupier._core", frozen)]
 pub struct TwisterPair([PyBuffer<u32>; 2]);
 
-impl TwisterPair {
-    fn cells<'a>(&'a self, py: Python<'a>, which: usize) -> PyResult<&'a [Cell<u32>; WORDS + 1]> {
-        let cells = self.0[which].as_mut_slice(py).and_then(|cells| cells.try_into().ok());
-        cells.ok_or_else(|| PyValueError::new_err("expected a twister's words and position"))
-    }
-}
-
 #[pymethods]
 impl TwisterPair {
     #[new]
@@ -55,12 +46,8 @@ impl TwisterPair {
     #[expect(clippy::cast_possible_truncation, reason = "NumPy takes 32 bits")]
     fn seed(&self, py: Python, key: u64) -> PyResult<u64> {
         let (for_numpy, for_python) = from_word_and_key(seed_for(key, 1) as u32, seed_for(key, 2));
-        let [words @ .., position] = self.cells(py, 0)?;
-        words.iter().zip(for_numpy).for_each(|(cell, word)| cell.set(word));
-        position.set(USED_UP);
-        let [position, words @ ..] = self.cells(py, 1)?;
-        words.iter().zip(for_python).for_each(|(cell, word)| cell.set(word));
-        position.set(USED_UP);
+        self.0[0].copy_from_slice(py, &[&for_numpy[..], &[USED_UP]].concat())?;
+        self.0[1].copy_from_slice(py, &[&[USED_UP], &for_python[..]].concat())?;
         Ok(seed_for(key, 0))
     }
 }
