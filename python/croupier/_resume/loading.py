@@ -21,8 +21,9 @@ def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
         return
     holders = LoaderHolders(parts, saved.rules.reach)
     of_main = filter(None, (states.get("now"), states.get("at_start")))
+    of_fetching = holders.fetching.states()
     if rank.shares_order:
-        own, theirs = holders.fetching.states(), list(map(holders.of_fetches, of_main))
+        own, theirs = of_fetching, list(map(holders.of_fetches, of_main))
     else:
         own, theirs = holders.states(), list(of_main)
     in_workers = filter(None, states.get("workers", ()))
@@ -31,7 +32,7 @@ def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
         what = "its own order and seeds, unless all have the same seed="
     elif "live" in states or not (
         all(is_same(each, own) for each in theirs)
-        and all(is_same(each, holders.fetching.states()) for each in in_workers)
+        and all(is_same(each, of_fetching) for each in in_workers)
     ):
         what = "its own state_dict of a sampler, a dataset or a transform"
     else:

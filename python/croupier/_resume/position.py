@@ -5,7 +5,7 @@ docs/epochs.md states the rule that this follows. Nothing here touches a sampler
 
 from typing import NamedTuple
 
-from croupier._resume.editions import RULES, Rules
+from croupier._resume.editions import Rules
 
 # From this many peeks in a row, each uses its epoch.
 PEEKS_THAT_MOVE_ON = 3
@@ -66,7 +66,7 @@ class Position(NamedTuple):
     has_rounds: bool = False
     # Where the last state that was loaded begins.
     loaded: Start | None = None
-    rules: Rules = RULES[max(RULES)]
+    rules: Rules = Rules()
 
     def find(self, number: int) -> Pass | None:
         return next((each for each in self.passes if each.number == number), None)

@@ -21,10 +21,11 @@ def in_pieces(
 ) -> Any:
     """What `make(indices)` gives. Raises `GuardFailedError` if the pieces are unlike."""
     first = make(indices[:rows])
+    outline = _outline(first)
     wholes = [_room_for(each, len(indices), allocate) for each in leaves_of(first, _has_fields)]
     for start in range(0, len(indices), rows):
         piece = make(indices[start : start + rows]) if start else first
-        if _outline(piece) != _outline(first):
+        if _outline(piece) != outline:
             raise GuardFailedError
         for whole, part in zip(wholes, leaves_of(piece, _has_fields), strict=True):
             whole[start : start + rows] = part

@@ -106,14 +106,15 @@ class StreamCopy:
     def get_ready(self, place: StreamPlace, collate_fn: object, reach: Reach) -> None:
         """Call it first in each pass."""
         last, dataset = place if place.samples else place.previous, self.dataset
-        others = other_holders(datasets_within(dataset), reach, _is_stream).values()
+        datasets = datasets_within(dataset)
+        others = other_holders(datasets, reach, _is_stream).values()
         count = None if last is None else len(last.held) - len(others)
         generators = _generators_outside_state(dataset, self.has_own_state, reach, count)
         self._held = list(filter(None, map(as_seedable, generators)))
         if not self.has_own_state:
             self._held += map(StreamHolder, _stateful_streams_within(dataset))
         self._held += map(StreamHolder, others)
-        known = set(map(id, (*others, *datasets_within(dataset))))
+        known = set(map(id, (*others, *datasets)))
         self.of_collate = Holders(
             [], other_holders([[collate_fn]], reach, lambda x: id(x) in known)
         )
