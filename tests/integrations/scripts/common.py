@@ -19,6 +19,25 @@ if RANKS > 1:
     atexit.register(time.sleep, 0.5)
 
 
+class Summing(torch.utils.data.Dataset):
+    """Its state differs between the ranks."""
+
+    total = 0
+
+    def __len__(self):
+        return N
+
+    def __getitem__(self, index):
+        self.total += index
+        return self.total
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 def from_all_ranks(value):
     if RANKS == 1:
         return [value]

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from common import RANKS, N, X, from_all_ranks
+from common import RANKS, N, Summing, X, from_all_ranks
 
 FOLDER, IS_SAVING = Path(sys.argv[1]), sys.argv[2] == "save"
 dist.init_process_group("gloo")
@@ -23,20 +23,6 @@ class Augmented(data.Dataset):
     def __getitem__(self, index):
         self.last = index
         return index + torch.rand(()) / 2
-
-
-class Summing(Augmented):
-    total = 0
-
-    def __getitem__(self, index):
-        self.total += index
-        return self.total
-
-    def state_dict(self):
-        return {"total": self.total}
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
 
 
 class Stream(Summing, data.IterableDataset):

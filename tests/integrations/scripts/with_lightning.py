@@ -6,7 +6,7 @@ from itertools import chain
 import croupier as data
 import lightning
 import torch
-from common import LABELS, LENGTHS, RANKS, N, X, check_epochs, from_all_ranks
+from common import LABELS, LENGTHS, RANKS, N, Summing, X, check_epochs, from_all_ranks
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 FOLDER = sys.argv[1]
@@ -157,25 +157,6 @@ class Stream(data.IterableDataset):
 
     def __iter__(self):
         return iter(X.roll(5 + 5 * self.epoch))
-
-
-class Summing(data.Dataset):
-    """Its state differs between the ranks."""
-
-    total = 0
-
-    def __len__(self):
-        return N
-
-    def __getitem__(self, index):
-        self.total += index
-        return self.total
-
-    def state_dict(self):
-        return {"total": self.total}
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
 
 
 class Unsized:

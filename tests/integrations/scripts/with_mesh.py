@@ -7,7 +7,7 @@ import croupier as data
 import pytest
 import torch
 import torch.distributed as dist
-from common import N, X, from_all_ranks
+from common import N, Summing, X, from_all_ranks
 from torch.distributed.device_mesh import init_device_mesh
 
 dist.init_process_group("gloo")
@@ -16,21 +16,9 @@ RANK, REPLICA = dist.get_rank(), mesh["dp"].get_local_rank()
 torch.manual_seed(RANK)
 
 
-class Summing(data.Dataset):
-    total = 0
-
-    def __len__(self):
-        return N
-
+class NoisySumming(Summing):
     def __getitem__(self, index):
-        self.total += index
-        return torch.tensor([index, torch.rand(()), self.total])
-
-    def state_dict(self):
-        return {"total": self.total}
-
-    def load_state_dict(self, state):
-        vars(self).update(state)
+        return torch.tensor([index, torch.rand(()), super().__getitem__(index)])
 
 
 def make(dataset, group=mesh["dp"], seed=0):
@@ -39,7 +27,7 @@ def make(dataset, group=mesh["dp"], seed=0):
 
 
 def check_that_a_replicas_ranks_read_alike(group):
-    loader = make(Summing(), group)
+    loader = make(NoisySumming(), group)
     for _ in range(2):
         one, same, other, last = from_all_ranks(torch.cat(list(loader)))
         assert (one.tolist(), other.tolist()) == (same.tolist(), last.tolist())
@@ -49,7 +37,7 @@ def check_that_a_replicas_ranks_read_alike(group):
 
 
 def check_that_a_state_belongs_to_a_replica():
-    loader, resumed = make(Summing()), make(Summing())
+    loader, resumed = make(NoisySumming()), make(NoisySumming())
     list(islice(batches := iter(loader), 2))
     states = from_all_ranks(loader.state_dict())
     with pytest.raises(ValueError, match="each rank's own state"):
