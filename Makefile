@@ -9,7 +9,7 @@ PYTEST := -m pytest --numprocesses 2
 export PATH := $(abspath $(BIN)):$(PATH)
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: test quick test-oldest demo bench figures gpu valgrind lint build wheel check-wheel check-installs
+.PHONY: test quick test-oldest demo bench figures gpu valgrind arm fuzz lint build wheel check-wheel check-installs
 
 test: lint build
 	cargo test
@@ -55,8 +55,22 @@ gpu:
 	$(PYTHON) benches/compare.py gpu_table gpu_large_rows
 
 valgrind:
-	cargo test --release -p croupier-core --config \
+	cargo test --release --config \
 		"target.'cfg(all())'.runner = 'valgrind --quiet --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite'"
+
+# Needs Rust's standard library for this target, its gcc, and qemu.
+arm:
+	cargo test --target aarch64-unknown-linux-gnu --lib --tests \
+		--config "target.aarch64-unknown-linux-gnu.linker = 'aarch64-linux-gnu-gcc'" \
+		--config "target.aarch64-unknown-linux-gnu.runner = 'qemu-aarch64 -L /usr/aarch64-linux-gnu'"
+
+# Needs cargo-fuzz. The decoder has no unsafe code, so it does without a sanitizer.
+SECONDS ?= 1200
+fuzz:
+	mkdir -p target/fuzz/corpus && cp rust/jpeg/tests/files/*.jpg target/fuzz/corpus
+	cargo fuzz run --fuzz-dir rust/jpeg/fuzz --target-dir target/fuzz --sanitizer none --features link \
+		--debug-assertions decode target/fuzz/corpus -- -artifact_prefix=target/fuzz/ \
+		-max_total_time=$(SECONDS) -timeout=2 -max_len=16384 -rss_limit_mb=256
 
 lint: $(VENV)/dev.installed
 	cargo fmt --all --check

@@ -9,12 +9,14 @@ import statistics
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from results import Against, Result
 
 CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
@@ -25,6 +27,22 @@ SECONDS_EACH = 2
 SECONDS_FOR_THREE = 6
 # Shorter work is repeated within a round.
 SHORTEST_ROUND = 0.02
+
+
+_clock = time.perf_counter
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Gives torch and Croupier one thread, and counts CPU time, for a peer that uses more."""
+    global _clock
+    threads, _clock = torch.get_num_threads(), time.process_time
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        _clock = time.perf_counter
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -80,10 +98,10 @@ class _Timer:
 
     def _round(self) -> float:
         gc.collect()
-        start = time.perf_counter()
+        start = _clock()
         for _ in range(self._repeats):
             result = self._function()
-        seconds = time.perf_counter() - start
+        seconds = _clock() - start
         del result  # Freeing a large result is no part of the work.
         return seconds / self._repeats
 

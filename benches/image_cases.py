@@ -9,26 +9,32 @@ from pathlib import Path
 from typing import Any
 
 import croupier
+import datasets as hugging_face
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import Peer, exhaust, is_installed
+from harness import Peer, exhaust, is_installed, on_one_core
+from image_recipes import (
+    EVALUATION,
+    MEAN,
+    STD,
+    TRAINING,
+    Counted,
+    Listed,
+    Preset,
+    TwoViews,
+    compose,
+)
 from loader_cases import BATCH, loaders
 from PIL import Image
 from results import Result
 from sklearn.datasets import load_sample_images
+from timm.data import create_transform
 from torchvision import datasets, transforms
+from torchvision.transforms import v2
+from transformers import AutoTokenizer
 
 FILES, FILE_BATCH = 512, 64
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-
-
-def _compose(*geometry: Any) -> Any:
-    return transforms.Compose([*geometry, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
-
-
-TRAINING = _compose(transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip())
-EVALUATION = _compose(transforms.Resize(256), transforms.CenterCrop(224))
 
 
 def _without_download(cls: type, images: Any, labels: Any, transform: Any) -> Any:
@@ -49,21 +55,27 @@ def images_in_memory() -> list[Result]:
     scale = transforms.Compose([transforms.ToTensor(), transforms.Normalize([0.1307], [0.3081])])
     mnist = _without_download(datasets.MNIST, digits, labels, scale)
     pixels = np.random.default_rng(0).integers(256, size=(20_000, 32, 32, 3), dtype=np.uint8)
-    augment = _compose(transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip())
+    augment = compose(transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip())
     cifar = _without_download(datasets.CIFAR10, pixels, labels.tolist(), augment)
-    return [
-        *loaders("`MNIST`, with `ToTensor` and `Normalize`", 80, _shuffled(mnist, BATCH)),
-        *loaders("`CIFAR10`, also with crop and flip", 40, _shuffled(cifar, BATCH)),
-    ]
+    views = _without_download(datasets.CIFAR10, pixels[:2048], labels.tolist(), TwoViews(32))
+    with on_one_core():
+        return [
+            *loaders("SimCLR at 32", 25, _shuffled(views, BATCH)),
+            *loaders("`MNIST`, with `ToTensor` and `Normalize`", 80, _shuffled(mnist, BATCH)),
+            *loaders("`CIFAR10`, also with crop and flip", 40, _shuffled(cifar, BATCH)),
+        ]
 
 
-def _write_photographs(folder: Path) -> None:
-    """500 by 375 parts of the two that scikit-learn ships."""
-    for at, photograph in enumerate(load_sample_images().images * (FILES // 2)):
+def write_photographs(
+    folder: Path, count: int = FILES, size: tuple[int, int] = (500, 375), **options: Any
+) -> Path:
+    """Parts of the two that scikit-learn ships."""
+    for at, photograph in enumerate(load_sample_images().images * (count // 2)):
         top, left = at % 52, at % 140
-        (folder / str(at % 2)).mkdir(exist_ok=True)
-        part = Image.fromarray(photograph[top : top + 375, left : left + 500])
-        part.save(folder / str(at % 2) / f"{at}.jpg", quality=90)
+        (folder / str(at % 2)).mkdir(parents=True, exist_ok=True)
+        part = Image.fromarray(photograph[top : top + 375, left : left + 500]).resize(size)
+        part.save(folder / str(at % 2) / f"{at}.jpg", **{"quality": 75 + at % 21} | options)
+    return folder
 
 
 class Files(torch_data.Dataset[Any]):
@@ -78,15 +90,11 @@ class Files(torch_data.Dataset[Any]):
         return self.load(path), label
 
 
-def _with_pillow(transform: Any, path: str) -> Any:
-    return transform(Image.open(path).convert("RGB"))
-
-
 def _inexact_peers(root: Path, is_training: bool) -> list[Peer]:
     """They give other pixels than torchvision does."""
     makers = {"albumentations": _with_albumentations, "turboloader": _with_turboloader}
     return [
-        Peer(name, partial(exhaust, make(root, is_training)))
+        Peer(name, partial(exhaust, make(root, is_training)), 2)
         for name, make in makers.items()
         if is_installed(name)
     ]
@@ -129,44 +137,107 @@ def _with_turboloader(root: Path, is_training: bool) -> Any:
 
 def image_files() -> list[Result]:
     with tempfile.TemporaryDirectory() as name:
-        _write_photographs(root := Path(name))
-        training, evaluation = (datasets.ImageFolder(root, each) for each in (TRAINING, EVALUATION))
-        workers = {"num_workers": 2, "persistent_workers": True}
-        results = [
-            *loaders(
-                "`ImageFolder` of 500 by 375 JPEGs, training",
-                2.2,
-                _shuffled(training, FILE_BATCH),
-                *_inexact_peers(root, True),
-            ),
-            *loaders(
-                "The same, evaluation",
-                3,
-                _shuffled(evaluation, FILE_BATCH),
-                *_inexact_peers(root, False),
-            ),
-            *loaders(
-                "The same, training, 2 persistent workers",
-                1.8,
-                _shuffled(training, FILE_BATCH, **workers),
-            ),
-        ]
-
-        def by_hand(data: Any) -> Any:
-            transform = croupier.fuse(TRAINING) if data is croupier else TRAINING
-            dataset = Files(training.samples, partial(_with_pillow, transform))
-            return data.DataLoader(dataset, FILE_BATCH, shuffle=True)
+        root = write_photographs(Path(name, "light"))
+        heavy = write_photographs(Path(name, "heavy"), quality=96, subsampling=0, optimize=True)
+        training = datasets.ImageFolder(root, TRAINING)
 
         def decoded_once(data: Any) -> Any:
-            if data is not croupier:
-                return data.DataLoader(training, FILE_BATCH, shuffle=True)
-            stored = croupier.materialize(datasets.ImageFolder(root))
-            return data.DataLoader(
-                croupier.TransformedDataset(stored, TRAINING), FILE_BATCH, shuffle=True
+            stored = training
+            if data is croupier:
+                stored = croupier.TransformedDataset(
+                    croupier.materialize(datasets.ImageFolder(root)), TRAINING
+                )
+            return data.DataLoader(stored, FILE_BATCH, shuffle=True)
+
+        def folder(
+            work: str, target: float, root: Path, transform: Any, *peers: Peer, **options: Any
+        ) -> list[Result]:
+            return loaders(
+                work,
+                target,
+                _shuffled(datasets.ImageFolder(root, transform), FILE_BATCH, **options),
+                *peers,
             )
 
-        results += loaders("A class that is read sample by sample, with `fuse`", 1.7, by_hand)
-        return results + loaders("The folder after `materialize`, training", 10, decoded_once)
+        mixes = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=2), v2.CutMix(num_classes=2)])
+        strong = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
+        with on_one_core():
+            results = [
+                *folder("ImageNet training", 5, root, TRAINING, *_inexact_peers(root, True)),
+                *folder("ImageNet evaluation", 5, root, EVALUATION, *_inexact_peers(root, False)),
+                *folder("ImageNet training, on 4:4:4 files", 4, heavy, TRAINING),
+                *folder("torchvision's plain preset", 5, root, Preset()),
+                *folder(
+                    "`TrivialAugmentWide`, erasing and MixUp",
+                    3,
+                    root,
+                    Preset(is_strong=True),
+                    collate_fn=lambda samples: mixes(*torch_data.default_collate(samples)),
+                ),
+                *folder(
+                    "timm's evaluation", 4, root, create_transform(224, interpolation="bicubic")
+                ),
+                *folder(
+                    "timm's training with RandAugment",
+                    3,
+                    root,
+                    create_transform(224, is_training=True, interpolation="bicubic", **strong),
+                ),
+                *folder(
+                    "SimCLR at 224", 8, write_photographs(Path(name, "few"), 128), TwoViews(224)
+                ),
+                *loaders(
+                    "A class over a pandas listing, with a rotation",
+                    3.5,
+                    _shuffled(Listed(root), FILE_BATCH),
+                ),
+                *loaders(
+                    "Text to image, from a Hugging Face column",
+                    2.5,
+                    _captioned(Path(name, "large")),
+                ),
+                *loaders(
+                    "A class with unknown code, ImageNet training",
+                    1.7,
+                    _shuffled(Counted(training), FILE_BATCH),
+                ),
+                *loaders("ImageNet training after `materialize`", 10, decoded_once),
+            ]
+        return results + folder(
+            "ImageNet training, 2 workers, in wall time", 4, root, TRAINING, num_workers=2
+        )
+
+
+def _captioned(folder: Path) -> Callable[[Any], Any]:
+    files = sorted(write_photographs(folder, 64, (1024, 768)).glob("*/*"))
+    columns = {
+        "image": [{"bytes": each.read_bytes(), "path": None} for each in files],
+        "text": list(map(str, files)),
+    }
+    rows = hugging_face.Dataset.from_dict(columns).cast_column("image", hugging_face.Image())
+    transform = compose(
+        transforms.Resize(512), transforms.RandomCrop(512), transforms.RandomHorizontalFlip()
+    )
+    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+
+    def prepare(rows: dict[str, Any]) -> dict[str, Any]:
+        rows["pixel_values"] = [transform(image.convert("RGB")) for image in rows["image"]]
+        options = {
+            "max_length": 77,
+            "padding": "max_length",
+            "truncation": True,
+            "return_tensors": "pt",
+        }
+        rows["input_ids"] = tokenizer(rows["text"], **options).input_ids
+        return rows
+
+    def stack(samples: list[Any]) -> dict[str, torch.Tensor]:
+        return {
+            key: torch.stack([each[key] for each in samples])
+            for key in ("pixel_values", "input_ids")
+        }
+
+    return _shuffled(rows.with_transform(prepare), 4, collate_fn=stack)
 
 
 CASES = [images_in_memory, image_files]

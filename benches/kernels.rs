@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use croupier_core::gather::{Axis, GatherPlan, Host, NodeId, Request, Router, Rows};
-use croupier_core::image::{self, Border, Filter, Move, PassOrder, Pixels, Rect, Table};
+use croupier_core::image::{self, Border, Filter, Op, PassOrder, Rect, Source, Table, View};
 use croupier_core::random::{KeyedWords, Mt19937, SeededSource};
 use croupier_core::stream::{
     self, AliasDraws, AliasTable, Budget, ClassBatches, IndexStream, Interleave, LazyShuffle,
@@ -165,21 +165,22 @@ fn gather(criterion: &mut Criterion) {
 
 fn images(criterion: &mut Criterion) {
     let table = Table::new(vec![1; 3 * 256 * 4], 3, false).unwrap();
-    let crop = |top, left, size| Move::Crop(Rect { top, left, size });
-    let flip = Move::Flip { is_vertical: false };
-    let pad = Move::Pad([4; 4], Border::Constant([0; 3]));
-    let resize = |filter| [crop(20, 30, [280, 330]), Move::Resize([224, 224], filter), flip];
-    for (name, size, moves, side) in [
-        ("pad, crop and flip 32 pixels", [32, 32], [pad, crop(3, 5, [32, 32]), flip], 32),
+    let crop = |top, left, size| Op::Crop(Rect { top, left, size });
+    let flip = Op::Flip { is_vertical: false };
+    let pad = Op::Pad([4; 4], Border::Constant([0; 3]));
+    let resize = |filter| [crop(20, 30, [280, 330]), Op::Resize([224, 224], filter), flip.clone()];
+    for (name, size, ops, side) in [
+        ("pad, crop and flip 32 pixels", [32, 32], [pad, crop(3, 5, [32, 32]), flip.clone()], 32),
         ("bilinear resized crop", [375, 500], resize(Filter::Bilinear), 224),
         ("bicubic resized crop", [375, 500], resize(Filter::Bicubic), 224),
     ] {
         let bytes = vec![7; size[0] * size[1] * 3];
-        let jobs = [(Pixels { bytes: &bytes, size, pixel_bytes: 3 }, &moves[..])];
+        let sources = [Source::Pixels(&bytes, size)];
         let mut out = vec![MaybeUninit::new(0); 3 * side * side * 4];
         time(criterion, name, 1, || {
             let (order, out) = (PassOrder::HorizontalFirst, black_box(&mut out));
-            image::render(&jobs, order, &table, out, Threads::ONE, &mut never()).unwrap();
+            let view = View { source: 0, ops: &ops, order, table: &table, out };
+            image::render(&sources, &mut [view], Threads::ONE, &mut never()).unwrap();
         });
     }
 }

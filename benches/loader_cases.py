@@ -1,5 +1,6 @@
 """Whole epochs of a loader over arrays."""
 
+import random
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -29,7 +30,8 @@ def loaders(
     first_batches = []
     made = []
     for data in (croupier, torch_data):
-        torch.manual_seed(0)
+        for seed in (torch.manual_seed, random.seed, np.random.seed):
+            seed(0)
         made.append(make(data))
         first_batches.append(next(iter(made[-1])))
     for ours, theirs in zip(*map(tree_leaves, first_batches), strict=True):

@@ -1,8 +1,16 @@
 """Random images, random pipelines, and torchvision's datasets without their downloads."""
 
+import contextlib
+import io
+import random
+from unittest import mock
+
 import numpy as np
 import torch
-from PIL import Image
+from croupier import fuse
+from croupier._images import kernel, runs
+from oracle import outcome
+from PIL import Image, ImageFile
 from torchvision import datasets, transforms
 from torchvision.transforms import InterpolationMode, v2
 
@@ -45,6 +53,85 @@ def write_folder(root):
     return root
 
 
+def photograph(height, width):
+    """Smooth colours with some grain."""
+    coarse = Image.fromarray(noise(height // 9 + 2, width // 9 + 2, 3)).resize((width, height), 3)
+    return Image.blend(coarse, Image.fromarray(noise(height, width, 3)), 0.1)
+
+
+def jpeg_bytes(image, **options):
+    image.save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+def write_jpegs(root):
+    """All of them are of kinds that Croupier decodes."""
+    for at in range(N):
+        image = photograph(41 + 7 * at, 90 - 5 * at).convert("L" if at == 4 else "RGB")
+        (root / str(at % 2)).mkdir(exist_ok=True)
+        image.save(root / str(at % 2) / f"{at}.jpg", subsampling=at % 3)
+    return root
+
+
+@contextlib.contextmanager
+def decoded_by_pillow():
+    """The images that it has decoded, apart from those of the checks at first use."""
+    images, prepare = [], ImageFile.ImageFile.load_prepare
+
+    def recorded(image):
+        images.extend([image] * (image.size != (37, 19)))
+        return prepare(image)
+
+    with mock.patch.object(ImageFile.ImageFile, "load_prepare", recorded):
+        yield images
+
+
+@contextlib.contextmanager
+def single_renders():
+    """The kernels that have made one image by itself, since they were checked."""
+    kernels, render, check = [], kernel.Kernel._rendered, runs._checked_kernel
+
+    def checked(*arguments):
+        before, result = len(kernels), check(*arguments)
+        del kernels[before:]
+        assert "differs" not in str(result)
+        return result
+
+    with (
+        mock.patch.object(
+            kernel.Kernel, "_rendered", lambda *a: kernels.append(a[0]) or render(*a)
+        ),
+        mock.patch.object(runs, "_checked_kernel", checked),
+    ):
+        yield kernels
+
+
+def seed_all(seed):
+    torch.manual_seed(seed), random.seed(seed), np.random.seed(seed)
+
+
+def assert_same_result(transform, image, seed=0, fused=None):
+    results = []
+    for each in (fused or fuse(transform), transform):
+        seed_all(seed)
+        result = outcome(lambda each=each: each(image))
+        results.append(
+            (result, (torch.get_rng_state().tolist(), random.random(), np.random.rand()))
+        )
+    (ours, our_state), (theirs, their_state) = results
+    assert (type(ours), our_state) == (type(theirs), their_state)
+    if isinstance(theirs, Image.Image):
+        seen = [
+            (x.mode, x.size, x.tobytes(), x.info, x.readonly, x is image) for x in (ours, theirs)
+        ]
+        assert seen[0] == seen[1]
+    elif isinstance(theirs, torch.Tensor):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=True)
+    else:
+        assert ours is theirs
+    return ours, theirs
+
+
 def training(module=transforms, size=24, *more):
     to_tensor = (
         [transforms.ToTensor()]
@@ -66,9 +153,7 @@ def random_geometry(draw, module):
         "padding_mode": draw.choice(["constant", "constant", "reflect", "reflect", "edge"]),
         "fill": draw.choice([0, 0, 200, (1, 2, 3), 300]),
     }
-    filters = [InterpolationMode.BILINEAR, InterpolationMode.BICUBIC] * 3 + [
-        InterpolationMode.NEAREST
-    ]
+    filters = list(InterpolationMode)
     makers = [
         lambda: module.Resize(size(), draw.choice(filters)),
         lambda: module.Resize(draw.randint(1, 30), max_size=draw.randint(25, 40)),
@@ -85,13 +170,69 @@ def random_geometry(draw, module):
     return draw.choice(makers)()
 
 
+def augmentations(draw, module):
+    """For each transform that is more than a crop or a resize, a function that makes one."""
+    filters = [InterpolationMode.NEAREST, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC]
+    how = {"interpolation": draw.choice(filters), "fill": draw.choice([0, 0, 77, [9]])}
+    centre, p = draw.choice([None, None, (3, 11), [0, 0]]), draw.choice([0.3, 0.8, 1.0])
+    degrees = draw.choice([30, 180, (0, 0), (90, 90), (180, 180), (-90, -90), (45, 45)])
+
+    def maybe(*values):
+        return draw.choice([None, *values])
+
+    def some():
+        return [module.ColorJitter(hue=0.4), module.RandomRotation(9), module.RandomInvert(1)]
+
+    return {
+        "ColorJitter": lambda: module.ColorJitter(
+            *(draw.choice([0, 0.4, 1.5]) for _ in range(3)), draw.choice([0, 0.5])
+        ),
+        "Grayscale": lambda: module.Grayscale(draw.choice([1, 3])),
+        "RandomGrayscale": lambda: module.RandomGrayscale(p),
+        "RandomApply": lambda: module.RandomApply([module.Compose(some()), *some()[:1]], p),
+        "RandomChoice": lambda: module.RandomChoice(some(), maybe([1, 5, 2])),
+        "RandomRotation": lambda: module.RandomRotation(
+            degrees, expand=draw.random() < 0.4, center=centre, **how
+        ),
+        "RandomAffine": lambda: module.RandomAffine(
+            degrees,
+            maybe((0.1, 0.3)),
+            maybe((0.5, 2)),
+            maybe(9, (-5, 30, -20, 8)),
+            center=centre,
+            **how,
+        ),
+        "RandAugment": lambda: module.RandAugment(draw.randint(1, 3), draw.randint(0, 30), **how),
+        "TrivialAugmentWide": lambda: module.TrivialAugmentWide(draw.choice([31, 7]), **how),
+        "AutoAugment": lambda: module.AutoAugment(
+            draw.choice(list(module.AutoAugmentPolicy)), **how
+        ),
+        "RandomSolarize": lambda: module.RandomSolarize(draw.choice([0, 128, 200.5]), p),
+        "RandomPosterize": lambda: module.RandomPosterize(draw.randint(1, 8), p),
+        "RandomInvert": lambda: module.RandomInvert(p),
+        "RandomAutocontrast": lambda: module.RandomAutocontrast(p),
+        "RandomEqualize": lambda: module.RandomEqualize(p),
+        "RandomAdjustSharpness": lambda: module.RandomAdjustSharpness(draw.choice([0, 0.4, 2]), p),
+        "GaussianBlur": lambda: module.GaussianBlur(
+            draw.choice([3, (5, 9), 23]), draw.choice([0.7, (0.1, 2), (2, 5)])
+        ),
+    }
+
+
+def random_augmentation(draw, module):
+    return draw.choice(list(augmentations(draw, module).values()))()
+
+
 def random_pipeline(draw, *, has_own_steps=False):
     module = draw.choice([transforms, v2])
     dtype = draw.choice([torch.float32, torch.float32, torch.float64, torch.float16, torch.int16])
-    steps = [random_geometry(draw, module) for _ in range(draw.randint(0, 3))]
+    steps = [
+        draw.choice([random_geometry, random_augmentation])(draw, module)
+        for _ in range(draw.randint(0, 3))
+    ]
     if has_own_steps:
         own = draw.choice(
-            [module.ColorJitter(0.3), lambda image: image.rotate(torch.rand(()).item() * 9)]
+            [module.RandomPerspective(), lambda image: image.rotate(torch.rand(()).item() * 9)]
         )
         steps.insert(draw.randint(0, len(steps)), own)
     steps += draw.choice(
@@ -109,6 +250,7 @@ def random_pipeline(draw, *, has_own_steps=False):
         ]
     )
     afterwards = [module.Normalize([0.45], [0.22]), random_geometry(draw, module)]
+    afterwards.append(module.RandomErasing(0.8, value=draw.choice([0, 0.3, (1, 2, 3), "random"])))
     return module.Compose(steps + draw.sample(afterwards, draw.randint(0, 2)))
 
 

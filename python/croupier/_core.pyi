@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
 from typing import Any, Self, final
 
 import numpy as np
@@ -11,10 +12,11 @@ __all__ = [
     "DirectFetch",
     "Gather",
     "GatherPlan",
+    "ImageDraws",
     "ImageKernel",
-    "ImageMoves",
     "ImageStep",
     "IndicesRequested",
+    "Jpeg",
     "KeysAt",
     "PackedRows",
     "Pass",
@@ -209,61 +211,128 @@ class Recycler:
     def __new__(cls, from_dlpack: Callable[[Any], torch.Tensor]) -> Self: ...
     def empty(self, rows: int, format: tuple[Sequence[int], int, int]) -> torch.Tensor: ...
 
+_Ints = Sequence[int]
+_Floats = Sequence[float]
+# A filter's number in Pillow, and a fill colour.
+_Sampling = tuple[int, _Ints]
+_Size = tuple[int, int]
+
 @final
 class ImageStep:
     @staticmethod
-    def pad(padding: Sequence[int], fill: Sequence[int] | None) -> ImageStep: ...
+    def sequence(steps: Sequence[ImageStep]) -> ImageStep: ...
     @staticmethod
-    def resize(size: Sequence[int], is_bicubic: bool) -> ImageStep: ...
+    def choice(steps: Sequence[ImageStep]) -> ImageStep: ...
     @staticmethod
-    def resize_shorter(side: int, max_size: int | None, is_bicubic: bool) -> ImageStep: ...
+    def chance(bound: float, then: ImageStep, otherwise: ImageStep | None = None) -> ImageStep: ...
     @staticmethod
-    def center_crop(size: Sequence[int], may_pad: bool) -> ImageStep: ...
+    def called(function: Callable[[_Size], ImageStep | None]) -> ImageStep: ...
+    @staticmethod
+    def pad(padding: _Ints, fill: _Ints | None) -> ImageStep: ...
+    @staticmethod
+    def crop(top: int, left: int, size: _Ints) -> ImageStep: ...
+    @staticmethod
+    def flip(is_vertical: bool) -> ImageStep: ...
+    @staticmethod
+    def resize(size: _Ints, resample: int) -> ImageStep: ...
+    @staticmethod
+    def resize_shorter(side: int, max_size: int | None, resample: int) -> ImageStep: ...
+    @staticmethod
+    def center_crop(size: _Ints, may_pad: bool) -> ImageStep: ...
     @staticmethod
     def random_crop(
-        size: Sequence[int],
-        padding: Sequence[int],
-        pad_if_needed: bool,
-        fill: Sequence[int] | None,
+        size: _Ints, padding: _Ints, pad_if_needed: bool, fill: _Ints | None, is_v2: bool
+    ) -> ImageStep: ...
+    @staticmethod
+    def random_resized_crop(
+        size: _Ints, scale: _Floats, ratio: _Floats, log_ratio: _Floats, resample: int
+    ) -> ImageStep: ...
+    @staticmethod
+    def warp(matrix: _Floats, how: _Sampling) -> ImageStep: ...
+    @staticmethod
+    def rotate(degrees: float, how: _Sampling) -> ImageStep: ...
+    @staticmethod
+    def random_rotation(
+        degrees: _Floats, expand: bool, center: _Floats | None, how: _Sampling
+    ) -> ImageStep: ...
+    @staticmethod
+    def random_affine(
+        degrees: _Floats,
+        translate: _Floats | None,
+        scale: _Floats | None,
+        shear: Sequence[_Floats | None],
+        center: _Floats | None,
+        how: _Sampling,
         is_v2: bool,
     ) -> ImageStep: ...
     @staticmethod
-    def random_flip(p: float, is_vertical: bool) -> ImageStep: ...
+    def grey(is_rgb: bool) -> ImageStep: ...
     @staticmethod
-    def random_resized_crop(
-        size: Sequence[int],
-        scale: Sequence[float],
-        ratio: Sequence[float],
-        log_ratio: Sequence[float],
-        is_bicubic: bool,
+    def enhance(number: int, factor: float) -> ImageStep: ...
+    @staticmethod
+    def color_jitter(ranges: Sequence[_Floats | None]) -> ImageStep: ...
+    @staticmethod
+    def map(entries: bytes) -> ImageStep: ...
+    @staticmethod
+    def autocontrast() -> ImageStep: ...
+    @staticmethod
+    def equalize() -> ImageStep: ...
+    @staticmethod
+    def blur(down: _Floats, across: _Floats) -> ImageStep: ...
+    @staticmethod
+    def erase(top: int, left: int, size: _Ints, values: bytes) -> ImageStep: ...
+    @staticmethod
+    def random_erasing(
+        scale: _Floats,
+        log_ratio: _Floats,
+        values: bytes | Callable[[_Size, _Size], ImageStep | None],
     ) -> ImageStep: ...
-
-@final
-class ImageMoves:
-    @property
-    def size(self) -> list[int]: ...
 
 @final
 class ImageKernel:
     def __new__(
         cls,
-        steps: Sequence[ImageStep],
+        step: ImageStep,
         table: bytes,
         channels: int,
         is_interleaved: bool,
         pass_order: int,
         is_fused: bool,
     ) -> Self: ...
-    def draw(
-        self,
-        size: Sequence[int],
-        count: int,
+
+_Columns = Sequence[Sequence[tuple[Any, Any, Any]]]
+
+@final
+class ImageDraws:
+    @staticmethod
+    def take(
+        views: Sequence[tuple[ImageKernel, int]],
+        columns: _Columns,
         generator: torch.Generator,
         exp: Callable[[float], float],
-    ) -> ImageMoves | None: ...
+    ) -> ImageDraws | None: ...
+    @property
+    def sizes(self) -> list[list[int]]: ...
+    def names(self) -> list[str]: ...
     def render(
-        self, groups: Sequence[tuple[ImageMoves, bytes | NDArray[np.uint8]]], out: torch.Tensor
-    ) -> None: ...
+        self, columns: _Columns, outs: Sequence[torch.Tensor], threads: int | None
+    ) -> list[tuple[int, int]]: ...
+
+@final
+class Jpeg:
+    @staticmethod
+    def parse(file: bytes) -> Jpeg | None: ...
+    @staticmethod
+    def read(paths: Sequence[str | PathLike[str]], threads: int | None) -> list[Jpeg | None]: ...
+    @property
+    def size(self) -> _Size: ...
+    @property
+    def mode(self) -> str: ...
+    @property
+    def has_metadata(self) -> bool: ...
+    @property
+    def nbytes(self) -> int: ...
+    def decode(self, corner: _Ints, size: _Ints) -> bytes | None: ...
 
 def permutation(n: int, generator: torch.Generator) -> NDArray[np.int64]: ...
 def check_weights(weights: torch.Tensor) -> None: ...

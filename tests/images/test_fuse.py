@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import torch
 from croupier import fuse
-from croupier._images import builds, kernel
+from croupier._core import ImageDraws
+from croupier._images import builds, kernel, runs
+from croupier._images.pixels import kind_of
 from croupier._images.transforms import describe
-from oracle import outcome
-from pictures import noise, random_pipeline, training
+from pictures import assert_same_result, noise, random_pipeline, single_renders, training
 from PIL import Image
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
@@ -24,41 +25,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 @pytest.fixture
 def rendered():
-    """The kernels that made an image since they were checked."""
-    kernels, render, check = [], kernel.Kernel._rendered, kernel._checked_kernel
-
-    def checked(*arguments):
-        before, result = len(kernels), check(*arguments)
-        del kernels[before:]
-        assert "differs" not in str(result)
-        return result
-
-    with (
-        mock.patch.object(
-            kernel.Kernel, "_rendered", lambda *a: kernels.append(a[0]) or render(*a)
-        ),
-        mock.patch.object(kernel, "_checked_kernel", checked),
-    ):
+    with single_renders() as kernels:
         yield kernels
-
-
-def assert_same_result(transform, image, seed=0):
-    results = []
-    for each in (fuse(transform), transform):
-        torch.manual_seed(seed)
-        results.append((outcome(lambda each=each: each(image)), torch.get_rng_state()))
-    (ours, our_state), (theirs, their_state) = results
-    assert (type(ours), our_state.tolist()) == (type(theirs), their_state.tolist())
-    if isinstance(theirs, Image.Image):
-        seen = [
-            (x.mode, x.size, x.tobytes(), x.info, x.readonly, x is image) for x in (ours, theirs)
-        ]
-        assert seen[0] == seen[1]
-    elif isinstance(theirs, torch.Tensor):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=True)
-    else:
-        assert ours is theirs
-    return ours, theirs
 
 
 @pytest.mark.parametrize("has_own_steps", [False, True])
@@ -82,7 +50,7 @@ def test_random_pipelines_sizes_and_modes(has_own_steps, rendered):
     assert len(rendered) > 2 * PIPELINES
 
 
-@pytest.mark.parametrize("resample", [2, 3])
+@pytest.mark.parametrize("resample", [0, 1, 2, 3])
 def test_resizing_photographs_and_slivers(resample, rendered):
     draw = random.Random(0)
     sizes = [
@@ -101,9 +69,10 @@ def test_resizing_photographs_and_slivers(resample, rendered):
 def test_many_random_crops_of_a_large_image():
     """A few of these turn on the last bit of `uniform_` or of `exp`."""
     crop, image, size = transforms.RandomResizedCrop(1), Image.new("L", (1, 1)), (3000, 4000)
-    ours = kernel.kernel_for([crop], describe([crop]), kernel.kind_of(image), for_batches=True)
+    ours = runs.kernel_for([crop], describe([crop]), kind_of(image), for_batches=True)
     exp = mock.Mock(side_effect=builds.exp)
-    ours.native.draw(size, 3000, generator := torch.Generator().manual_seed(0), exp)
+    generator = torch.Generator().manual_seed(0)
+    ImageDraws.take([(ours.native, 0)], [[(b"", size, 3000)]], generator, exp)
     for _ in range(3000):
         crop.get_params(torch.empty(1, *size, device="meta"), crop.scale, crop.ratio)
     assert (torch.equal(generator.get_state(), torch.get_rng_state()), exp.called) == (True, True)
@@ -135,7 +104,7 @@ def test_the_result_has_torchvisions_strides(module):
 
 
 def test_the_steps_around_the_users_own_are_fused_and_an_edit_is_seen(rendered):
-    transform = training(transforms, 24, transforms.ColorJitter(0.5))
+    transform = training(transforms, 24, transforms.RandomPerspective(p=1))
     fused, image = pickle.loads(pickle.dumps(fuse(transform))), Image.fromarray(noise(40, 50, 3))
     assert_same_result(transform, image)
     assert [each.length for each in rendered] == [2, 2]
@@ -164,7 +133,7 @@ def test_a_subclassed_patched_or_hooked_transform_is_the_users_own_code(rendered
     assert not rendered
 
 
-def test_several_inputs_and_other_images_pass_through():
+def test_boxes_and_other_images_are_left_to_torchvision():
     boxes = tv_tensors.BoundingBoxes([[0, 0, 2, 2]], format="XYXY", canvas_size=(9, 8))
     _, moved = fuse(v2.RandomHorizontalFlip(1))(Image.fromarray(noise(9, 8, 3)), boxes)
     assert moved.tolist() == [[6, 0, 8, 2]]
@@ -208,7 +177,7 @@ def test_the_check_at_first_use_compares_more_than_values(fault, monkeypatch):
         return result
 
     steps = [transforms.PILToTensor() if fault == "strides" else transforms.Resize(5)]
-    kind = kernel.kind_of(Image.new("RGB", (1, 1)))
-    assert type(kernel._checked_kernel(steps, describe(steps), kind, False)) is kernel.Kernel
+    kind = kind_of(Image.new("RGB", (1, 1)))
+    assert type(runs._checked_kernel(steps, 1, kind, False)) is kernel.Kernel
     monkeypatch.setattr(kernel.Kernel, "__call__", faulty)
-    assert "differs" in kernel._checked_kernel(steps, describe(steps), kind, False)
+    assert "differs" in runs._checked_kernel(steps, 1, kind, False)

@@ -10,8 +10,8 @@ import pytest
 import torch
 import torch.utils.data as theirs
 from croupier import ResumableDataLoader, TransformedDataset, materialize
-from croupier._images import builds, kernel
-from croupier._images.transforms import DRAWING
+from croupier._images import builds, kernel, runs
+from croupier._images.table import DRAWING
 from handwritten import assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch, assert_same, is_whole_batch, outcome
 from pictures import IN_MEMORY, N, builtin, noise, random_pipeline, training, write_folder
@@ -66,7 +66,7 @@ def test_two_views_of_one_image_keep_their_turns():
     body = "x = Image.fromarray(self.pixels[i])\nreturn self.transform(x), self.transform(x)"
     dataset = dataset_with(body, transform=training(transforms, 3))
     type(dataset).__getitem__.__globals__.update(Image=Image)
-    assert_path(dataset, False)
+    assert_path(dataset, True)
     assert_path(theirs.StackDataset(*[builtin(datasets.MNIST, training())] * 2), False)
 
 
@@ -100,18 +100,19 @@ def assert_resumes_as_sample_by_sample(dataset, workers):
 
 
 @pytest.mark.parametrize(
-    ("options", "processes"),
+    ("options", "workers"),
     [({}, 0), ({"persistent_workers": True}, 2), ({"worker_init_fn": torch.manual_seed}, 2)],
 )
-def test_the_main_process_takes_the_workers_draws(options, processes):
-    dataset = builtin(datasets.CIFAR10, training())
+def test_the_main_process_takes_the_workers_draws(options, workers):
+    steps = [transforms.RandomCrop(32, 4), transforms.ToTensor()]
+    dataset = builtin(datasets.CIFAR10, transforms.Compose(steps))
 
     def program(data):
         loader = data.DataLoader(dataset, 2, True, num_workers=2, **options)
         return list(islice(loader, 1)), [(batch, torch.rand(1)) for batch in loader]
 
     assert_matches_torch(program)
-    assert len(iter(croupier.DataLoader(dataset, num_workers=2, **options))._workers) == processes
+    assert len(iter(croupier.DataLoader(dataset, num_workers=2, **options))._workers) == workers
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -142,11 +143,11 @@ def test_an_edited_transform_is_seen_at_the_next_batch():
 
 def test_a_step_of_the_users_own_leaves_the_others_fused(root, monkeypatch):
     dataset, calls = (
-        datasets.ImageFolder(root, training(transforms, 9, transforms.ColorJitter(0.2))),
+        datasets.ImageFolder(root, training(transforms, 9, transforms.RandomPerspective(p=1))),
         [],
     )
     assert_path(dataset, False)
-    assert "ColorJitter runs as its own code" in croupier.DataLoader(dataset).explain()
+    assert "RandomPerspective runs as its own code" in croupier.DataLoader(dataset).explain()
     render = kernel.Kernel._rendered
     monkeypatch.setattr(
         kernel.Kernel, "_rendered", lambda *given: calls.append(1) or render(*given)
@@ -212,7 +213,7 @@ def test_an_edit_to_a_fused_transform_is_seen_by_the_next_sample(edit):
 
 @pytest.mark.parametrize("broken", ["order", "pixels"])
 def test_a_kernel_that_differs_stands_down(broken, monkeypatch):
-    monkeypatch.setattr(kernel, "_KERNELS", collections.OrderedDict())
+    monkeypatch.setattr(runs, "_KERNELS", collections.OrderedDict())
     resize = Image.Image.resize
     monkeypatch.setattr(
         Image.Image, "resize", lambda *given, **named: resize(*given, **named).rotate(180)

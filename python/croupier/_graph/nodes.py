@@ -25,6 +25,8 @@ class Mode(Enum):
     # Those of one family of generators are taken together, sample by sample.
     DRAWS_FROM_TORCH = "draws from torch's generator"
     DRAWS_FROM_OTHERS = "draws from NumPy or random"
+    # All of these run together too, since they take their draws in turns, and share their images.
+    KERNEL = "one kernel for the batch"
 
     @property
     def draws(self) -> bool:

@@ -73,7 +73,7 @@ _BY_VALUE = frozenset(
     {bool, int, type(None), type(...), range, Summary, torch.dtype, torch.device}
     | {torch.Size, torch.memory_format, ModuleType}
 )
-_LIBRARIES = frozenset({"builtins", "torch", "numpy", "pandas", "collections"})
+_LIBRARIES = frozenset({"builtins", "torch", "numpy", "pandas", "collections", "pathlib"})
 _LIBRARY_CALLABLES = (BuiltinFunctionType, np.ufunc, type(np.reshape))
 
 

@@ -17,6 +17,7 @@ from croupier._graph.errors import Remedy
 from croupier._graph.layouts import RowLayout
 from croupier._graph.nodes import Register, SourceLine
 from croupier._graph.probes import Answer
+from croupier._images.pixels import Kind
 from croupier._inspect.samples import is_builtin_container, leaves_of
 
 
@@ -98,6 +99,8 @@ class Array:
     affine: Affine | None = None
     # Whether it is one whole row of an array, as a subscript gave it.
     is_raw_row: bool = False
+    # Set if it is what a transform has given, so that one kernel can do the next one too.
+    picture: "Picture | None" = None
 
     def __post_init__(self) -> None:
         self._edits = self.memory.edits
@@ -112,7 +115,7 @@ class Array:
 
     def retyped(self, example: Any, **facts: Any) -> "Array":
         """The same numbers in another type of object."""
-        return replace(self, make_example=lambda: example, is_raw_row=False, **facts)
+        return replace(self, make_example=lambda: example, is_raw_row=False, picture=None, **facts)
 
     @property
     def example(self) -> Any:
@@ -186,13 +189,40 @@ class Cells:
 
 
 @dataclass(eq=False)
-class Picture:
-    """A Pillow image that each sample has."""
+class File:
+    """A file that each sample has open for reading bytes."""
 
-    # None for a file that has yet to be converted to a known mode.
-    channels: int | None
-    # Its pixels. Or else the batch's paths, or a function that gives each image's `Pixels`.
-    source: Array | Register
+    paths: Register
+    # Whether Pillow has opened it by its path.
+    is_pillows: bool = False
+    is_closed: bool = False
+
+    @property
+    def example(self) -> NoReturn:
+        raise UnprovenError("a file is used in a way that is not known")
+
+
+class Transform(NamedTuple):
+    """One call of a library's transform."""
+
+    # How many such calls come before it.
+    number: int
+    steps: list[Any]
+    descriptions: tuple[Any, ...]
+    # If it draws, or gives a tensor that a later step may edit, only one result can come of it.
+    draws: bool = False
+    gives_tensor: bool = False
+
+
+@dataclass(eq=False)
+class Picture:
+    """An image that each sample has, after some transforms that are put off until it is used."""
+
+    # What those start from. It is None for a file that has not been converted to a known mode.
+    kind: Kind | None
+    # Its pixels, that file, or else a register with a function that gives each sample's image.
+    source: Array | File | Register
+    transforms: tuple[Transform, ...] = ()
 
     @property
     def example(self) -> NoReturn:
@@ -201,9 +231,10 @@ class Picture:
 
 @dataclass(eq=False)
 class Rendered:
-    """A transformed image whose size or strides are not known, so that it can only be returned."""
+    """A transformed image whose size or strides are not known, which only a transform can use."""
 
-    register: Register
+    picture: Picture
+    load: Callable[[], Register]
     dtype: torch.dtype
     channels: int
 
@@ -231,7 +262,7 @@ class BoundFunction(NamedTuple):
     receiver: Any
 
 
-PER_SAMPLE = (Array, Item, Cells, Picture, Rendered)
+PER_SAMPLE = (Array, Item, Cells, File, Picture, Rendered)
 Positions = NDArray[np.int64]
 
 

@@ -29,6 +29,7 @@ from croupier._graph.symbols import (
     Memory,
     Positions,
     Shared,
+    Transform,
     UnprovenError,
     is_per_sample,
 )
@@ -82,8 +83,9 @@ class Trace:
         # Set if the proof holds only for the indices from 0 up to this.
         self.index_limit: int | None = None
         self.needs_index_type = self.is_memory_mapped = False
-        # Whether an image kernel draws, and whether a step decodes or resizes images.
-        self.draws = self.is_slow_to_read = False
+        # Whether a step decodes images, or computes with their pixels.
+        self.is_slow_to_read = False
+        self.transforms: list[Transform] = []
         # Whether any other draw was met, even in an attempt that was taken back.
         self.has_met_draw = False
         # Set if only real workers are sure to give the workers' batches: a clause that says why.
@@ -171,7 +173,7 @@ class Trace:
         batched: Callable[..., Any] | None = None,
     ) -> Register:
         """`function(*given)` for each batch. With `is_view`, the result may lie in the first."""
-        inputs = tuple(map(self._register_for, given))
+        inputs = tuple(map(self.register_for, given))
         self.has_met_draw |= mode.draws
         # Two draws are never the same one.
         if (key := (function, inputs, mode.draws and len(self.nodes))) not in self.step_keys:
@@ -196,11 +198,11 @@ class Trace:
     def checkpoint(self) -> Callable[[], None]:
         """Returns the function that takes back every node that is added from now on."""
         growing: list[Any] = [self.nodes, self.setup, self.array_bytes, self.step_keys]
-        growing += [self.inputs, self.operands, self._symbols, self.final_checks]
-        lengths, unread, draws = list(map(len, growing)), self.unread.copy(), self.draws
+        growing += [self.inputs, self.operands, self._symbols, self.final_checks, self.transforms]
+        lengths, unread = list(map(len, growing)), self.unread.copy()
 
         def go_back() -> None:
-            self.unread, self.draws = unread.copy(), draws
+            self.unread = unread.copy()
             for container, length in zip(growing, lengths, strict=True):
                 while len(container) > length:
                     container.popitem() if type(container) is dict else container.pop()
@@ -235,7 +237,7 @@ class Trace:
         self.registers.append(value)
         return Register(len(self.registers) - 1)
 
-    def _register_for(self, value: Any) -> Register:
+    def register_for(self, value: Any) -> Register:
         if type(value) is Register:
             return value
         if type(value) is not Shared:

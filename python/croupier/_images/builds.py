@@ -1,11 +1,16 @@
 """What differs between builds of Pillow and torch, found by trying each possibility once."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 
-from croupier._core import ImageKernel, ImageStep
+from croupier._core import ImageDraws, ImageKernel, ImageStep
+
+# In the order in which steps number them.
+ENHANCEMENTS = ("Brightness", "Contrast", "Color", "Sharpness")
 
 # Between them, these tell all the orders of the two passes apart.
 _RESIZES = [
@@ -16,29 +21,67 @@ _RESIZES = [
     ((9, 7), (14, 3)),
 ]
 _PASS_ORDERS = range(3)
+_BILINEAR, _BICUBIC = 2, 3
+
+
+def _is_pillows(
+    step: ImageStep, pillows: Callable[[Any], Any], size: tuple[int, int] = (48, 48), order: int = 0
+) -> bool:
+    from PIL import Image
+
+    pixels = np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
+    kernel, columns = (
+        ImageKernel(step, bytes(range(256)) * 3, 3, True, order, False),
+        [[(pixels, size, 1)]],
+    )
+    drawn = ImageDraws.take([(kernel, 0)], columns, torch.default_generator, exp)
+    assert drawn is not None
+    drawn.render(
+        columns, [out := torch.empty(*drawn.sizes[0], 3, dtype=torch.uint8, device="cpu")], 1
+    )
+    return bool(out.numpy().tobytes() == pillows(Image.fromarray(pixels)).tobytes())
 
 
 @cache
 def pass_order() -> int | None:
     """The order in which the installed Pillow resizes. None if none of them gives its bits."""
-    from PIL import Image
 
-    def matches(order: int, size: tuple[int, int], to: tuple[int, int], is_bicubic: bool) -> bool:
-        pixels = np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
-        steps, table = [ImageStep.resize(to, is_bicubic)], bytes(range(256)) * 3
-        kernel = ImageKernel(steps, table, 3, True, order, False)
-        drawn, out = (
-            kernel.draw(size, 1, torch.Generator(), exp),
-            torch.empty(*to, 3, dtype=torch.uint8),
-        )
-        assert drawn is not None
-        kernel.render([(drawn, pixels)], out)
-        resample = Image.Resampling.BICUBIC if is_bicubic else Image.Resampling.BILINEAR
-        return out.numpy().tobytes() == Image.fromarray(pixels).resize(to[::-1], resample).tobytes()
+    def matches(order: int, size: tuple[int, int], to: tuple[int, int], resample: int) -> bool:
+        step = ImageStep.resize(to, resample)
+        return _is_pillows(step, lambda image: image.resize(to[::-1], resample), size, order)
 
-    cases = [(*sizes, is_bicubic) for sizes in _RESIZES for is_bicubic in (False, True)]
+    cases = [(*sizes, resample) for sizes in _RESIZES for resample in (_BILINEAR, _BICUBIC)]
     return next(
         (each for each in _PASS_ORDERS if all(matches(each, *case) for case in cases)), None
+    )
+
+
+# A compiler may fuse a product and a sum, which changes only results that are nearly whole. So
+# these two try tenths, where that is common.
+
+
+@cache
+def has_our_blends() -> bool:
+    from PIL import ImageEnhance
+
+    def matches(number: int, factor: float) -> bool:
+        enhancer = getattr(ImageEnhance, ENHANCEMENTS[number])
+        return _is_pillows(
+            ImageStep.enhance(number, factor), lambda it: enhancer(it).enhance(factor)
+        )
+
+    return all(matches(number, factor) for number in range(4) for factor in (0.3, 0.7, 1.1, 1.6))
+
+
+@cache
+def has_our_affine_maps() -> bool:
+    def matches(matrix: list[float], resample: int) -> bool:
+        step = ImageStep.warp(matrix, (resample, [0] * 3))
+        return _is_pillows(step, lambda image: image.transform(image.size, 0, matrix, resample))
+
+    matrices = [1, 0.3, 0, 0, 1, 0], [0.9, 0.2, -1.1, -0.2, 0.7, 9.3], [0.7, 0, 0.1, 0, 1.1, -3]
+    return all(
+        matches(each, resample) for each in matrices for resample in (0, _BILINEAR, _BICUBIC)
     )
 
 

@@ -14,9 +14,11 @@ from typing import Any
 
 import torch
 
+from croupier._images.arrow import with_fused_transform
+from croupier._images.drawing import GENERATOR
 from croupier._images.fused import Fused
-from croupier._images.kernel import GENERATOR
-from croupier._images.transforms import is_of_torchvision
+from croupier._images.jpeg import lazy_convert, lazy_load
+from croupier._images.transforms import is_library_transform
 from croupier._inspect.objects import Reach, has_type, held_objects
 from croupier._inspect.rewriting import (
     HIDDEN,
@@ -33,16 +35,24 @@ from croupier._torch.unpatched import is_from
 # Code that makes a new transform or function for each sample must not fill the memory.
 _MOST_CALLEES = 256
 _ITS_CALL_METHOD = object()
+_LOAD_HOOK = f"{HIDDEN}load"
 _DATASETS = "torchvision.datasets"
+# The libraries' code that opens images.
+_OPENING = (_DATASETS, "datasets.features.image")
 
 
 def holds_transform(dataset: Any) -> bool:
     """Not counting the datasets that it wraps."""
-    return bool(held_objects([dataset], is_of_torchvision, _is_data, Reach.NEAR))
+    return bool(held_objects([dataset], is_library_transform, _is_data, Reach.NEAR))
 
 
 def _is_data(value: Any) -> bool:
     return hasattr(type(value), "__getitem__") and not has_type(value, (list, tuple, dict))
+
+
+def _has_global_generator() -> bool:
+    """On a worker thread a kernel has its own, which the user's code cannot seed."""
+    return GENERATOR.get() is torch.default_generator
 
 
 class Fuser:
@@ -52,7 +62,7 @@ class Fuser:
         # By id, each with the object itself, so that no id is reused.
         self._known: dict[int, tuple[Any, Any]] = {}
         # A rewritten function would otherwise keep all of these alive until the collector ran.
-        self.hidden = {HOOK: partial(Fuser.fused, weakref.proxy(self))}
+        self.hidden = {HOOK: partial(Fuser.fused, weakref.proxy(self)), _LOAD_HOOK: lazy_load}
         self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,11 +74,17 @@ class Fuser:
         if type(method) is not FunctionType:
             return getitem
         if (reader := self._readers.get(method)) is None:
-            # On a worker thread a kernel has its own generator, which the user's code cannot seed.
-            is_safe = GENERATOR.get() is torch.default_generator or is_from(method, _DATASETS)
+            is_safe = _has_global_generator() or is_from(method, _DATASETS)
             copy = self._rewritten(method) if is_safe and holds_transform(dataset) else None
             reader = self._readers[method] = copy or getitem
         return reader
+
+    def for_batches(self, dataset: Any) -> Any:
+        """What to call `__getitems__` on."""
+        if not _has_global_generator():
+            return dataset
+        # It is read at once, since one call serves many samples.
+        return with_fused_transform(dataset, lambda each: [self.fused(each), self.fused(each)][1])
 
     def fused(self, callee: Any) -> Any:
         """What to call in its place."""
@@ -88,11 +104,11 @@ class Fuser:
         return callee if type(stand_in) is Fused and stand_in.is_idle else stand_in
 
     def _stand_in(self, callee: Any) -> Any:
-        if is_of_torchvision(callee):
+        if is_library_transform(callee):
             return Fused(callee)
         if type(callee) is FunctionType:
-            is_users = not is_installed(callee.__code__) or is_from(callee, _DATASETS)
-            return (is_users and self._rewritten(callee)) or callee
+            is_users = not is_installed(callee.__code__) or is_from(callee, *_OPENING)
+            return (is_users and self._rewritten(callee)) or lazy_convert(callee) or callee
         call = inspect.getattr_static(type(callee), "__call__", None)
         is_users = type(call) is FunctionType and "__call__" not in getattr(callee, "__dict__", ())
         return _ITS_CALL_METHOD if is_users and type(callee) is not Fused else callee
@@ -115,8 +131,11 @@ def with_fused_callees(tree: ast.FunctionDef) -> ast.FunctionDef:
     for node in nodes:
         # The hook lasts only for the pass.
         nodes += () if isinstance(node, RUNS_LATER) else ast.iter_child_nodes(node)
-        if isinstance(node, ast.Call) and node.args and not _is_hidden(node.func):
-            node.func = ast.Call(ast.Name(HOOK, ast.Load()), [node.func], [])
+        match node:
+            case ast.Call(callee, [_, *_]) if not _is_hidden(callee):
+                node.func = ast.Call(ast.Name(HOOK, ast.Load()), [callee], [])
+            case ast.Expr(ast.Call(ast.Attribute() as callee, [], []) as call):
+                call.func = ast.Call(ast.Name(_LOAD_HOOK, ast.Load()), [callee], [])
     return tree
 
 

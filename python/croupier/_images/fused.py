@@ -1,19 +1,19 @@
 """Running a transform on one image, with kernels for the steps that have them."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from croupier._images.kernel import Kernel, kernel_for
+from croupier._images.kernel import Kernel
+from croupier._images.masks import Annotated
 from croupier._images.pixels import Holder, Kind, kind_of
-from croupier._images.transforms import (
-    TransformWatch,
-    describe,
-    is_of_torchvision,
-    steps_of,
-)
+from croupier._images.runs import kernel_for
+from croupier._images.steps.given import Trait, is_v2
+from croupier._images.transforms import TransformWatch, describe, is_library_transform, steps_of
+from croupier._inspect.samples import is_builtin_container
 from croupier._torch.tensors import default_device_type, intercepts_operations
 
 _PATIENCE = 8
@@ -32,11 +32,12 @@ class Fused:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         transform, route = self.transform, self._route
         is_usual = default_device_type() == "cpu" and not intercepts_operations()
-        if len(inputs) != 1 or options or not is_usual or not is_of_torchvision(transform):
+        takes_inputs = len(inputs) == 1 or (inputs and is_v2(transform))
+        if options or not (takes_inputs and is_usual and is_library_transform(transform)):
             return transform(*inputs, **options)
         if route is None or not route.watch.is_unchanged(transform):
             route = self._route = _Route(transform)
-        return route.run(inputs[0])
+        return route.run(inputs[0]) if len(inputs) == 1 else route.run_on_several(inputs)
 
     @property
     def is_idle(self) -> bool:
@@ -56,31 +57,49 @@ class _Route:
     def __init__(self, transform: Any) -> None:
         self.watch, self._steps = TransformWatch(transform), steps_of(transform)
         self._descriptions = describe(self._steps)
-        self._kernels: dict[tuple[int, Kind], Kernel | str] = {}
+        self._kernels: dict[tuple[int, int, Kind], Kernel | str] = {}
         self.misses = 0
 
-    def run(self, value: Any) -> Any:
+    def run(self, value: Any, call: Callable[[Any, Any], Any] = operator.call) -> Any:
         steps, at, self.misses = self._steps, 0, self.misses + 1
         while at < len(steps):
-            kernel = self._kernel_for(at, value)
-            if type(kernel) is Kernel and (result := kernel(value)) is not None:
-                value, at, self.misses = result, at + kernel.length, 0
-            else:
-                value, at = steps[at](value), at + 1
+            result, length = self._by_kernel(at, value)
+            value, at = result if length else call(steps[at], value), at + (length or 1)
+            self.misses *= not length
         return value
 
-    def _kernel_for(self, at: int, image: Any) -> Kernel | str | None:
+    def run_on_several(self, inputs: tuple[Any, ...]) -> Any:
+        return self.run(inputs, lambda step, inputs: step(*inputs))
+
+    def _by_kernel(self, at: int, value: Any) -> tuple[Any, int]:
+        """The result of the longest kernel that takes the value, and how many steps that is."""
+        image, end = value, len(self._steps)
+        if sample := is_builtin_container(value) and Annotated.of(value):
+            image, end = (
+                sample.image,
+                at + sample.usable_steps(self._steps[at:], self._descriptions[at:]),
+            )
+        while kernel := self._kernel_for(at, end, image):
+            end = at + kernel.length
+            result = sample.transformed(kernel, self._steps[at:end]) if sample else kernel(image)
+            if result is not None:
+                return result, kernel.length
+            end -= 1
+        return None, 0
+
+    def _kernel_for(self, at: int, end: int, image: Any) -> Kernel | None:
         # What torchvision makes of a tensor has strides that depend on that tensor's.
-        step = self._descriptions[at]
-        if step is None or (isinstance(image, torch.Tensor) and step.name != "ToPILImage"):
+        step = self._descriptions[at] if at < end else None
+        if step is None or (isinstance(image, torch.Tensor) and step.cls.__name__ != "ToPILImage"):
             return None
         if (kind := kind_of(image)) is None:
             return None
-        if (at, kind) not in self._kernels:
-            rest = self._steps[at:], self._descriptions[at:]
-            self._kernels[at, kind] = kernel_for(*rest, kind, for_batches=False)
-        kernel = self._kernels[at, kind]
-        if type(kernel) is Kernel and kernel.length == 1 and not step.resizes:
+        if (at, end, kind) not in self._kernels:
+            rest = self._steps[at:end], self._descriptions[at:end]
+            self._kernels[at, end, kind] = kernel_for(*rest, kind, for_batches=False)
+        if isinstance(kernel := self._kernels[at, end, kind], str):
+            return None
+        if kernel.length == 1 and Trait.COMPUTES not in kernel.traits:
             pixels = math.prod(image.size if kind.holder is Holder.PILLOW else image.shape)
             return kernel if pixels >= _FEWEST_CONVERTED_PIXELS else None
         return kernel

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from croupier._images.fused import unfused
-from croupier._images.transforms import DRAWING
+from croupier._images.table import DRAWING
 
 _FOR_BATCHES = {"MixUp", "CutMix"}
 

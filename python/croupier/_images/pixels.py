@@ -1,6 +1,7 @@
 """The three forms of an 8-bit grey or RGB image, and their bytes."""
 
 import sys
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -51,6 +52,27 @@ class Pixels(NamedTuple):
 
     data: bytes | NDArray[np.uint8]
     size: tuple[int, int]
+    images: int = 1
+
+    @property
+    def nbytes(self) -> int:
+        return memoryview(self.data).nbytes  # type: ignore[arg-type]
+
+
+class Compressed(NamedTuple):
+    """A JPEG file, converted to so many channels."""
+
+    jpeg: Any
+    channels: int
+    # For data that turns out to be odd.
+    by_pillow: Callable[[], Any]
+
+    @property
+    def nbytes(self) -> int:
+        return self.jpeg.nbytes  # type: ignore[no-any-return]
+
+
+Source = Pixels | Compressed
 
 
 def _tv_image() -> Any:
@@ -90,3 +112,12 @@ def pixels_of(image: Any) -> Pixels:
         image = np.from_dlpack(image)
         image = np.moveaxis(image, 0, -1) if image.ndim == 3 else image
     return Pixels(np.ascontiguousarray(image), image.shape[:2])
+
+
+def planes_of(image: Any) -> torch.Tensor:
+    """A copy of its values, with a plane for each channel."""
+    if is_pillow(image):
+        image = torch.tensor(np.atleast_3d(np.asarray(image))).permute(2, 0, 1)
+    plain: torch.Tensor = image.as_subclass(torch.Tensor)
+    # `contiguous` would keep any stride of an axis of size 1, which a view as bytes refuses.
+    return plain.clone(memory_format=torch.contiguous_format)

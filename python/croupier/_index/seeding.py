@@ -13,7 +13,7 @@ import torch
 
 from croupier._core import hash_text
 from croupier._index.torch_draws import draw_key
-from croupier._index.twisters import Twisters, global_twisters
+from croupier._index.twisters import Twisters, global_python_generators, global_twisters
 from croupier._inspect.objects import has_type
 
 
@@ -83,8 +83,7 @@ def python_generator_keys() -> list[tuple[Seedable, int]]:
 
 
 def is_global(generator: object) -> bool:
-    behind = (getattr(each, "__self__", None) for each in (random.seed, np.random.random_sample))
-    return any(generator is each for each in (*_GLOBAL_GENERATORS, *behind))
+    return any(generator is each for each in (*_GLOBAL_GENERATORS, *global_python_generators()))
 
 
 def mark_of_global_generators() -> object:

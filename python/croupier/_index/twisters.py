@@ -73,15 +73,18 @@ def _memory(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
+def global_python_generators() -> list[Any]:
+    """The objects behind the functions of `np.random` and of `random`."""
+    return [getattr(each, "__self__", None) for each in (np.random.random_sample, random.seed)]
+
+
 def global_twisters() -> Twisters | None:
     return _global_twisters(np.random.get_bit_generator())  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=1)
 def _global_twisters(bits: object) -> Twisters | None:
-    of_numpy, of_python = (
-        getattr(x, "__self__", None) for x in (np.random.random_sample, random.seed)
-    )
+    of_numpy, of_python = global_python_generators()
     types = type(of_numpy), type(bits), type(of_python)
     if types != (np.random.RandomState, np.random.MT19937, random.Random):
         return None

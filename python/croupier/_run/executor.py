@@ -50,6 +50,8 @@ class WorkerSlot:
     pool: Any = None
     # The loader's options that the pool's workers were started with.
     pool_options: object = None
+    # Waits for what the threads have left of the last pass, if the next one depends on its draws.
+    finish_last_pass: Callable[[], None] | None = None
     # Returns the pass that reads from the pool, if it is still alive.
     reader: Callable[[], object] | None = None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from croupier._images.kernel import GENERATOR
+from croupier._images.drawing import GENERATOR
 from croupier._index.torch_draws import draw_seed, seeded_generator
 from croupier._run.executor import Work, WorkerSlot
 from croupier._run.fetch.tasks import Task

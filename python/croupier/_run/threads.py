@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import torch
 
-from croupier._images.kernel import GENERATOR
+from croupier._images.drawing import GENERATOR, as_global
 from croupier._index.seeding import Generators
 from croupier._index.torch_draws import seeded_generator
 from croupier._run.executor import Work, WorkerSlot
@@ -40,12 +40,18 @@ class ThreadPool:
         self._jobs: list[queue.SimpleQueue[Job | None]] = []
         self._workers: list[threading.Thread] = []
         self.init_errors: dict[int, Exception] = {}
-        for worker in range(count):
+        self.generators = [seeded_generator(seed + worker) for worker in range(count)]
+        # Each waits for its own while the main thread draws from its generator.
+        self.go_on = [threading.Semaphore(0) for _ in range(count)]
+        for worker, generator in enumerate(self.generators):
             info = thread_info(worker, count, seed + worker, dataset)
             jobs = queue.SimpleQueue[Job | None]()
             # A daemon, so that a read which hangs cannot keep the process from ending.
             thread = threading.Thread(
-                target=_serve, args=(info, jobs), name=f"croupier worker {worker}", daemon=True
+                target=_serve,
+                args=(info, generator, jobs),
+                name=f"croupier worker {worker}",
+                daemon=True,
             )
             thread.start()
             self._jobs.append(jobs)
@@ -79,11 +85,12 @@ class ThreadPool:
         if not self.is_reusable:
             return
         self._shutdown, deadline = True, time.monotonic() + _SECONDS_TO_STOP
-        for jobs in self._jobs:
+        for jobs, go_on in zip(self._jobs, self.go_on, strict=True):
             with contextlib.suppress(queue.Empty):
                 while True:
                     jobs.get_nowait()
             jobs.put(None)
+            go_on.release()
         # The collector may call this on any thread, and at exit daemons no longer run.
         if threading.main_thread().is_alive():
             for thread in set(self._workers) - {threading.current_thread()}:
@@ -95,9 +102,9 @@ class ThreadPool:
             self._shutdown_workers()
 
 
-def _serve(info: Any, jobs: queue.SimpleQueue[Job | None]) -> None:
+def _serve(info: Any, generator: torch.Generator, jobs: queue.SimpleQueue[Job | None]) -> None:
     THREAD_INFO.set(info)
-    GENERATOR.set(seeded_generator(info.seed))
+    GENERATOR.set(generator)
     while job := jobs.get():
         job()
         del job
@@ -140,30 +147,95 @@ class ThreadExecutor:
     timeout: float
     in_order: bool
     is_persistent: bool
+    # Whether each batch takes the draws that a worker process would, after all its earlier tasks.
+    draws_in_turn: bool
 
     def run(self, work: Work, slot: WorkerSlot) -> Iterator[Any]:
         pool, options = slot.pool, (len(self.fetchers), self.worker_init_fn)
+        finish_last_pass, slot.finish_last_pass = slot.finish_last_pass, None
         if type(pool) is ThreadPool and pool.is_reusable and slot.pool_options == options:
-            return _ThreadedPass(self, pool, work.tasks())
-        tasks, seed = tasks_as_for_workers(work)
-        slot.pool = pool = ThreadPool(self.dataset, len(self.fetchers), seed)
-        slot.pool_options, slot.has_drawn_seed = options, True
-        if self.worker_init_fn is not None:
-            pool.initialise(self.worker_init_fn, self.timeout)
-        return _ThreadedPass(self, pool, tasks)
+            if finish_last_pass is not None:
+                finish_last_pass()
+            tasks = work.tasks()
+        else:
+            tasks, seed = tasks_as_for_workers(work)
+            slot.pool = pool = ThreadPool(self.dataset, len(self.fetchers), seed)
+            slot.pool_options, slot.has_drawn_seed = options, True
+            if self.worker_init_fn is not None:
+                pool.initialise(self.worker_init_fn, self.timeout)
+        outstanding = _Outstanding(self, pool)
+        if self.draws_in_turn and self.is_persistent:
+            slot.finish_last_pass = outstanding.finish
+        return _ThreadedPass(self, pool, outstanding, tasks)
+
+
+class _Outstanding:
+    """The tasks that threads have been given, and that are not yet handed over."""
+
+    def __init__(self, executor: ThreadExecutor, pool: ThreadPool) -> None:
+        self._executor, self._pool = executor, pool
+        # A job holds these and not this object, so that dropping it is noticed.
+        self._finished: queue.SimpleQueue[tuple[int, Result | Task]] = queue.SimpleQueue()
+        self._is_dropped = threading.Event()
+        # By task number: the worker of each, and the results that have come.
+        self.workers: dict[int, int] = {}
+        self._ready: dict[int, Result | Task] = {}
+
+    def submit(self, number: int, worker: int, answer: Callable[[], Result | Task]) -> None:
+        pool, self.workers[number] = self._pool, worker
+        go_on = pool.go_on[worker] if self._executor.draws_in_turn else None
+        failure = pool.init_errors.pop(worker, None)
+        pool.submit(
+            worker, _Job(number, worker, answer, failure, self._finished, self._is_dropped, go_on)
+        )
+
+    def take(self) -> tuple[int, Result | Task]:
+        """The next result to hand over, after its worker."""
+        in_order, oldest = self._executor.in_order, next(iter(self.workers))
+        while not (oldest in self._ready if in_order else self._ready):
+            self._receive()
+        number = oldest if in_order else next(iter(self._ready))
+        return self.workers.pop(number), self._ready.pop(number)
+
+    def finish(self) -> None:
+        while len(self._ready) < len(self.workers):
+            self._receive()
+
+    def _receive(self) -> None:
+        number, result = _get(self._finished, self._executor.timeout)
+        if isinstance(result, Task) and self._executor.draws_in_turn:
+            worker = self.workers[number]
+            try:
+                with as_global(self._pool.generators[worker]):
+                    result = self._executor.fetch_here(result)
+            except BaseException as error:
+                result = Result.failure(_as_error(error, worker))
+                raise
+            finally:
+                self._ready[number] = result
+                self._pool.go_on[worker].release()
+        self._ready[number] = result
+
+    def __del__(self) -> None:
+        self._is_dropped.set()
 
 
 class _ThreadedPass:
     """Keeps `depth` tasks with the threads, as torch does with its processes."""
 
-    def __init__(self, executor: ThreadExecutor, pool: ThreadPool, tasks: Iterator[Any]) -> None:
-        self._executor, self._pool, self._tasks = executor, pool, tasks
-        # A job holds these and not the pass, so that dropping the pass is noticed.
-        self._finished: queue.SimpleQueue[tuple[int, Result | Task]] = queue.SimpleQueue()
-        self._is_dropped = threading.Event()
-        # By task number: the worker of each that is not yet handed over, and the early results.
-        self._workers: dict[int, int] = {}
-        self._ready: dict[int, Result | Task] = {}
+    def __init__(
+        self,
+        executor: ThreadExecutor,
+        pool: ThreadPool,
+        outstanding: _Outstanding,
+        tasks: Iterator[Any],
+    ) -> None:
+        self._executor, self._pool, self._outstanding, self._tasks = (
+            executor,
+            pool,
+            outstanding,
+            tasks,
+        )
         self._sent, self._loads = 0, [0] * len(executor.fetchers)
         # A new thread would pin with the first accelerator.
         pins = executor.fetchers[0].pin is not None and torch.accelerator.is_available()
@@ -176,12 +248,10 @@ class _ThreadedPass:
             in_turn = self._sent % len(loads)
             worker = in_turn if self._executor.in_order else loads.index(min(loads))
             fetcher = self._executor.fetchers[worker]
-            answer = partial(_answer, fetcher, own_copy(task), self._accelerator)
-            failure = self._pool.init_errors.pop(worker, None)
-            job = _Job(self._sent, worker, answer, failure, self._finished, self._is_dropped)
-            self._workers[self._sent] = worker
+            self._outstanding.submit(
+                self._sent, worker, partial(_answer, fetcher, own_copy(task), self._accelerator)
+            )
             self._sent, loads[worker] = self._sent + 1, loads[worker] + 1
-            self._pool.submit(worker, job)
 
     def __iter__(self) -> Self:
         return self
@@ -191,26 +261,14 @@ class _ThreadedPass:
             raise RuntimeError(
                 "this iterator's threads belong to the parent process; call iter() again"
             )
-        if not (self._workers and self._pool.is_reusable):
+        if not (self._outstanding.workers and self._pool.is_reusable):
             if not self._executor.is_persistent:
                 self._pool._shutdown_workers()
             raise StopIteration
-        number = self._wait()
-        result = self._ready.pop(number)
-        self._loads[self._workers.pop(number)] -= 1
+        worker, result = self._outstanding.take()
+        self._loads[worker] -= 1
         self._send(1)
         return self._executor.fetch_here(result) if isinstance(result, Task) else result
-
-    def _wait(self) -> int:
-        """The number of the next result to hand over."""
-        timeout, oldest = self._executor.timeout, next(iter(self._workers))
-        while not (oldest in self._ready if self._executor.in_order else self._ready):
-            number, result = _get(self._finished, timeout)
-            self._ready[number] = result
-        return oldest if self._executor.in_order else next(iter(self._ready))
-
-    def __del__(self) -> None:
-        self._is_dropped.set()
 
 
 def _answer(fetcher: ThreadFetcher, task: Any, accelerator: int | None) -> Any:
@@ -227,10 +285,14 @@ class _Job:
     failure: Exception | None
     finished: queue.SimpleQueue[tuple[int, Result | Task]]
     is_dropped: threading.Event
+    # If set, the thread waits for it once it has left a task to the main thread.
+    go_on: threading.Semaphore | None
 
     def __call__(self) -> None:
         if not self.is_dropped.is_set():
-            self.finished.put((self.number, self._result()))
+            self.finished.put((self.number, result := self._result()))
+            if self.go_on is not None and isinstance(result, Task):
+                self.go_on.acquire()
 
     def _result(self) -> Result | Task:
         if self.failure is not None:

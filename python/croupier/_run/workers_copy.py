@@ -10,7 +10,8 @@ import re
 from collections import OrderedDict, defaultdict
 from enum import Enum
 from functools import cached_property
-from pathlib import Path
+from operator import itemgetter
+from pathlib import Path, PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,16 +22,29 @@ from croupier._graph.lower.builder import CompiledDataset
 from croupier._graph.ops.arrow import is_arrow_dataset
 from croupier._graph.ops.dataframes import is_table
 from croupier._images.fused import unfused
-from croupier._images.transforms import is_of_torchvision
+from croupier._images.transforms import is_library_transform
 from croupier._inspect.samples import attributes_of
 from croupier._torch.memory import on_heap
 from croupier.collate._pad import PadCollate
+from croupier.dataset._packed import ImageArray
 
 # Copying more takes longer than forking workers, which share the data's pages.
 MOST_BYTES = 200_000_000
 # Checking and copying one item of a list takes as long as copying so many bytes of an array.
 _BYTES_FOR_AN_ITEM = 100
-_UNCHANGING = (int, float, str, bytes, range, np.generic, Enum, torch.dtype, torch.Size, type(None))
+_UNCHANGING = (
+    int,
+    float,
+    str,
+    bytes,
+    range,
+    np.generic,
+    Enum,
+    PurePath,
+    torch.dtype,
+    torch.Size,
+    type(None),
+)
 _CODE = (FunctionType, ModuleType, type)
 
 
@@ -82,10 +96,10 @@ class _Copier:
             return self._table(value)
         if isinstance(value, list | tuple | dict):
             return self._container(value)
-        if is_of_torchvision(unfused(value)):
+        if is_library_transform(unfused(value)):
             return copy.deepcopy(value) if self._copies_data else value
-        is_arrow_table = type(value).__module__ == "datasets.table"  # It never changes.
-        return value if is_arrow_table else self._instance(value)
+        never_changes = type(value) is ImageArray or type(value).__module__ == "datasets.table"
+        return value if never_changes else self._instance(value)
 
     def _count(self, size: int) -> None:
         self._bytes += size
@@ -130,8 +144,9 @@ class _Copier:
         return [range(int(start, 16), int(end, 16)) for start, end in spans]
 
     def _table(self, table: Any) -> Any:
-        if np.dtype(object) in (list(table.dtypes) if table.ndim == 2 else [table.dtype]):
-            raise NotCopiedError("a pandas column holds Python objects")
+        for _, column in table.items() if table.ndim == 2 else [(None, table)]:
+            if column.dtype == np.object_:
+                self._require_unchanging(column.to_numpy())
         self._count(int(np.sum(table.memory_usage())))
         return table.copy() if self._copies_data else table
 
@@ -158,8 +173,7 @@ class _Copier:
         """An item of a second type could also take a branch that the proof has not read."""
         if not self._copies_data:
             self._count(_BYTES_FOR_AN_ITEM * len(items))
-            types = set(map(type, items))
-            if len(types) > 1 or not all(issubclass(cls, _UNCHANGING) for cls in types):
+            if not _are_unchanging(items):
                 raise NotCopiedError("a list holds more than numbers or strings of one type")
 
     def _instance(self, instance: Any) -> Any:
@@ -176,3 +190,11 @@ class _Copier:
             else:
                 object.__setattr__(twin, name, self.copy_of(value))
         return twin
+
+
+def _are_unchanging(items: Any) -> bool:
+    """Whether they are of one type that cannot be edited, or are tuples of such columns."""
+    types = set(map(type, items))
+    if types != {tuple} or len(lengths := set(map(len, items))) > 1:
+        return len(types) <= 1 and all(issubclass(cls, _UNCHANGING) for cls in types)
+    return all(_are_unchanging(list(map(itemgetter(at), items))) for at in range(lengths.pop()))

@@ -40,22 +40,21 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
         fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, is_main=True).answer
     if not plan.gathers_at_once:
         fetch = partial(collate.timing.make, fetch)
-    # A resumable loader seeds each batch, whichever worker makes it.
-    has_own_draws = plan.compiled is not None and plan.compiled.draws and not plan.is_resumable
     depth = _prefetch_depth(loader) if plan.workers.asked else 0
-    return InlineExecutor(fetch, depth, plan.workers.asked if has_own_draws else 0)
+    return InlineExecutor(fetch, depth, plan.workers.asked if plan.draws_as_workers else 0)
 
 
 def thread_executor(
     loader: HookedLoader[Any], plan: PassPlan, collate: Collator, pin: Pin
 ) -> Executor:
     collate.allocate = _allocator_here(loader, plan)
-    dataset, layout = loader.dataset, None if plan.compiled is None else plan.fetch.layout
+    dataset, layout = plan.dataset, None if plan.compiled is None else plan.fetch.layout
     fetchers = [
         ThreadFetcher(
             PerSampleFetcher(dataset, replace(collate, timing=Timing()), plan.is_batched),
             layout,
             pin_for_copy if plan.is_for_cuda else pin,
+            plan.workers.stands_in,
         )
         for _ in range(plan.workers.threads)
     ]
@@ -69,6 +68,7 @@ def thread_executor(
         loader.timeout,
         loader.in_order,
         loader.persistent_workers,
+        plan.workers.stands_in and plan.draws_as_workers,
     )
 
 

@@ -16,6 +16,7 @@ from croupier._resume.blocks import Blocks
 from croupier._resume.epochs import distributed_within
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.tasks import is_builtin_collate, may_draw
+from croupier._run.trial import runs_without_python
 from croupier._run.workers_copy import WorkersCopy, why_not_copied
 from croupier._torch.loader import (
     HookedLoader,
@@ -58,7 +59,7 @@ class Workers(NamedTuple):
     asked: int = 0
     processes: int = 0
     threads: int = 0
-    # Whether this process does the work of worker processes.
+    # Whether this process does the work of worker processes, itself or on its threads.
     stands_in: bool = False
     # Why a dataset that is gathered whole needs them.
     need: str | None = None
@@ -122,6 +123,11 @@ class PassPlan(NamedTuple):
         )
 
     @property
+    def draws_as_workers(self) -> bool:
+        """A resumable loader instead seeds each batch, whichever worker makes it."""
+        return self.compiled is not None and self.compiled.draws and not self.is_resumable
+
+    @property
     def may_use_threads(self) -> bool:
         if self.is_iterable or not self.is_resumable:
             return not self.is_iterable
@@ -172,7 +178,7 @@ def plan_pass(
     is_resumable: bool,
     workers_copy: WorkersCopy | None = None,
 ) -> PassPlan:
-    """It reads no sample, and draws no random number."""
+    """It runs none of the dataset's code, and draws no random number."""
     dataset, source = loader.dataset, source_of(index_sampler_of(loader))
     if workers_copy is not None:
         dataset, collate_fn = workers_copy.dataset, workers_copy.collate_fn
@@ -203,11 +209,7 @@ def plan_pass(
         workers_copy=workers_copy,
     )
     if count:
-        need = fetch.compiled and _need_for_workers(loader, plan, fetch.compiled, is_threaded)
-        started = 0 if fetch.compiled and not need else count
-        processes, threads = (0, started) if is_threaded else (started, 0)
-        stands_in = not (started or is_threaded)
-        plan = plan._replace(workers=Workers(count, processes, threads, stands_in, need or None))
+        plan = plan._replace(workers=_workers(loader, plan, is_threaded))
     if plan.workers.threads and not plan.may_use_threads:
         raise ValueError(
             "ResumableDataLoader cannot use threads for this dataset: its code may draw from the "
@@ -234,17 +236,33 @@ def _why_not_gathered(loader: HookedLoader[Any], source: IndexSource) -> str | N
     return None
 
 
+def _workers(loader: HookedLoader[Any], plan: PassPlan, is_threaded: bool) -> Workers:
+    count, compiled = loader.num_workers, plan.compiled
+    started = Workers(count, threads=count) if is_threaded else Workers(count, processes=count)
+    if compiled is None:
+        return started
+    if need := _need_for_workers(loader, plan, compiled, is_threaded):
+        return started._replace(need=need)
+    if compiled.is_slow_to_read:
+        need = "images take a while"
+    elif plan.draws_as_workers and loader.persistent_workers:
+        need = "persistent workers also draw for batches that are never delivered"
+    else:
+        return Workers(count, stands_in=not is_threaded)
+    if is_threaded:
+        return started._replace(need=need)
+    if plan.workers_copy is None and not runs_without_python(plan.dataset, compiled):
+        return started._replace(need="its images need Pillow, which threads would take turns at")
+    return Workers(count, threads=count, stands_in=True, need=need)
+
+
 def _need_for_workers(
     loader: HookedLoader[Any], plan: PassPlan, compiled: CompiledDataset, is_threaded: bool
 ) -> str | None:
-    """None if this process should do their work."""
+    """None if this process can do their work."""
     if compiled.is_memory_mapped:
         return "reading a memmap may wait for the disk"
-    if compiled.is_slow_to_read:
-        return "large images take a while"
-    if compiled.draws and not plan.is_resumable and loader.persistent_workers:
-        return "persistent workers also draw for batches that are never delivered"
-    if compiled.reads_only_objects and not is_threaded:
+    if compiled.reads_only_objects and not (is_threaded or compiled.is_slow_to_read):
         return "reading Python objects holds the GIL"
     if not (plan.is_batched or plan.source.is_batch_sampler):
         return "the sampler may give single indices"

@@ -90,7 +90,7 @@ class ImageArray(_EndToEnd):
     def _row(self, values: Any) -> Any:
         from PIL import Image
 
-        data, (height, width) = self.pixels(values)
+        data, (height, width), _ = self.pixels(values)
         image = Image.frombytes(self.mode, (width, height), data)
         if len(info := values[_HEADER.size : len(values) - len(data)]):
             image.info = pickle.loads(info)

@@ -29,7 +29,11 @@ mod _core {
         concat::{locate, locate_one},
         foreign::{StalePlanError, ints_in, sample_elements},
         gather::{DirectFetch, Gather, GatherPlan},
-        image::{ImageKernel, ImageMoves, ImageStep},
+        image::{
+            files::Jpeg,
+            kernel::{ImageDraws, ImageKernel},
+            steps::ImageStep,
+        },
         lists::{has_only_type, index_array, lengths_of, pick, pick_from},
         memory::{Recycler, populate, require_room},
         packed::PackedRows,

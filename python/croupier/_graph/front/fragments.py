@@ -367,6 +367,8 @@ class Cutter(ast.NodeTransformer):
         is_tensors_own = name in ("add", "sort") and torch.is_tensor(self._example_of(owner))
         if is_tensors_own:
             self._rely_on_type(owner)
+        if name in pure.WRITING_METHODS and count == 1:
+            raise UnprovenError(f"the method {name} may write a file", None)
         if name in pure.EDITING_METHODS and not is_tensors_own:
             self._edit(owner)
         elif not (name in pure.METHODS or is_tensors_own):

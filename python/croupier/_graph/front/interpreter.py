@@ -2,8 +2,8 @@
 
 import ast
 import builtins
+import io
 import operator
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
@@ -21,7 +21,7 @@ from croupier._graph.front.frames import Frame, containers_in, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
 from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
 from croupier._graph.front.syntax import names_read_outside, operands_of
-from croupier._graph.ops import arithmetic, branches, images, items
+from croupier._graph.ops import arithmetic, branches, images, pictures
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate
 from croupier._graph.probes import MISSING, Guard, is_constant
@@ -38,10 +38,10 @@ from croupier._graph.symbols import (
 from croupier._graph.trace import Trace
 from croupier._inspect.samples import parts_of
 from croupier._inspect.source_code import definition_of, is_installed, runs_later
-from croupier._torch.unpatched import origin_of
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12
+_OPEN = io.open
 
 _OPERATORS: dict[type, arithmetic.Operator] = {
     ast.Add: operator.add,
@@ -84,15 +84,15 @@ class Interpreter:
             else:
                 return self.call(callee.function, callee.receiver, *arguments, **options)
         if type(callee) is Method and type(callee.owner) is Picture:
-            return images.converted(self._trace, callee.owner, *arguments, **options)
+            return pictures.converted(self._trace, callee.owner, *arguments, **options)
         if images.is_transform(callee):
             return images.transformed(self._trace, callee, *arguments, **options)
-        if (function := images.function_for(callee)) is not None:
+        if (function := pictures.function_for(callee)) is not None:
             return function(self._trace, *arguments, **options)
         if type(callee) is Method:
             return self._builtins.call_method(callee, list(arguments), options)
-        if origin_of(value_of(callee)) == (os.path.__name__, "join"):
-            return items.joined_path(self._trace, *arguments, **options)
+        if callee is _OPEN:
+            return pictures.open_file(self._trace, *arguments, **options)
         if is_constant(callee) and callee in FUNCTIONS:
             return operate(self._trace, callee, list(arguments), options)
         if is_constant(callee) and callee in self._builtins.functions:
@@ -204,7 +204,8 @@ class Interpreter:
             self._go_to(frame, node.lineno)
             ways_back += [self._checkpoint(frame)] if operands else []
             nodes, result = len(self._trace.nodes), batched(frame, node)
-            if type(result) is Array and result.memory.is_fresh and len(self._trace.nodes) > nodes:
+            is_new = type(result) is Array and result.memory.is_fresh and not result.picture
+            if is_new and len(self._trace.nodes) > nodes:
                 self._trace.array_bytes.append(getattr(result.example, "nbytes", 0))
             return result
         except (NotGatherableError, RecursionError):
@@ -347,6 +348,12 @@ class Interpreter:
                 # A batch in which anything raises is made sample by sample, so no handler runs.
                 self._trace.skip_code()
                 return self._block(frame, body) or self._block(frame, orelse)
+            case ast.With([ast.withitem(value, target)], body):
+                file = pictures.entered(opened := self._value(frame, value))
+                if target is not None:
+                    self._assign(frame, target, opened)
+                jump, file.is_closed = self._block(frame, body), True
+                return jump
             case ast.Assert(test) if self._holds(frame, test):
                 pass
             case ast.Assert() | ast.Raise():

@@ -334,7 +334,7 @@ class Objects:
 
     def type_of(self, symbol: Any) -> type:
         """For a sample's object, the proof then holds for that type alone."""
-        if type(symbol) is Picture and symbol.channels:
+        if type(symbol) is Picture and symbol.kind and not symbol.transforms:
             return sys.modules["PIL.Image"].Image  # type: ignore[no-any-return]
         if type(symbol) is Item:
             items.checked(self._trace, symbol)

@@ -23,6 +23,7 @@ from croupier._graph.probes import Guard, is_constant
 from croupier._graph.symbols import (
     Array,
     Cells,
+    File,
     Item,
     Memory,
     Picture,
@@ -106,15 +107,15 @@ class Outputs:
         self._fields[path] = sample = as_array(trace, sample) if type(sample) is Cells else sample
         if type(sample) is Rendered:
             trace.sample_types.add(torch.Tensor)
-            register, dtype = sample.register, str(sample.dtype).removeprefix("torch.")
+            register, dtype = sample.load(), str(sample.dtype).removeprefix("torch.")
             if register in self._delivered:
                 register = trace.step(_own, register, None, len(trace.nodes))
             self._delivered.add(register)
             if self._is_columnar:
                 register = trace.step(Packed, register, None, Form.TENSOR)
             return register, f"{dtype}[{sample.channels}, height, width] tensor"
-        if type(sample) is Picture:
-            raise UnprovenError("it returns a Pillow image")
+        if type(sample) in (Picture, File):
+            raise UnprovenError("it returns a Pillow image or a file")
         if type(sample) is Array:
             return self._array(sample)
         if type(sample) is not Item:

@@ -6,6 +6,7 @@ here: the piece is cut out as a fragment, and the graph goes on from its results
 
 import ast
 import operator
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from croupier._inspect.samples import parts_of
 
 # Past this many, as in an unrolled loop, one larger fragment is faster.
 _MOST_FRAGMENTS = 24
-_SCALARS = (int, float, str, bytes, np.generic, type(None))
+_SCALARS = (int, float, str, bytes, np.generic, PurePath, type(None))
 
 
 class DependentDrawError(UnprovenError):

@@ -4,6 +4,8 @@ import sys
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from types import FunctionType
 from typing import Any
 
@@ -17,10 +19,12 @@ from croupier._graph.lower.pieces import FEWEST_ROWS, PIECE_BYTES
 from croupier._graph.lower.structure import Leaf
 from croupier._graph.lower.tape import Profile, Step, lowered, with_draws_in_order
 from croupier._graph.nodes import Mode, Register
+from croupier._graph.ops.images import plans_in
 from croupier._graph.ops.subscripts import is_data
 from croupier._graph.probes import Answer, Guard, Probe, replay, signature
 from croupier._graph.symbols import UnprovenError
 from croupier._graph.trace import Input, Trace
+from croupier._images.steps.given import Trait
 from croupier._inspect.samples import map_leaves
 from croupier.dataset._transformed import TransformedPart
 
@@ -55,7 +59,7 @@ class Proof:
     index_limit: int | None = None
     needs_index_type: bool = False
     is_memory_mapped: bool = False
-    # Whether anything draws, and whether more than an image kernel does.
+    # Whether anything draws, and whether more than torch's generator, through a kernel.
     draws: bool = False
     has_own_draws: bool = False
     fewest_samples: int = 1
@@ -123,15 +127,19 @@ def _prove(dataset: Any, context: Context) -> tuple[Proof, list[Any]]:
 
 def _lower(trace: Trace, proof: Proof) -> None:
     modes, sizes = {node.mode for node in trace.nodes}, trace.array_bytes
-    if trace.draws and Mode.DRAWS_FROM_TORCH in modes:
+    traits = reduce(or_, (plan.kernel.traits for plan in plans_in(trace)), Trait.NONE)
+    families = {Trait.DRAWS: Mode.DRAWS_FROM_TORCH, Trait.DRAWS_FROM_PYTHON: Mode.DRAWS_FROM_OTHERS}
+    if any(trait in traits and mode in modes for trait, mode in families.items()):
         raise UnprovenError("a random transform and other code would take their draws in turns")
     temporary_bytes = sum(sizes) - max(sizes, default=0)
     if temporary_bytes and trace.context.layout is not BatchLayout.COLUMNAR:
         proof.piece_rows, temporary_bytes = PIECE_BYTES // max(sizes), 0
     if temporary_bytes > _MOST_TEMPORARY_BYTES or proof.piece_rows < FEWEST_ROWS:
         raise UnprovenError("its arrays are so large that each is best finished while in the cache")
-    proof.has_own_draws = any(mode.draws for mode in modes)
-    proof.draws = trace.draws or proof.has_own_draws
+    proof.has_own_draws = Trait.DRAWS_FROM_PYTHON in traits or any(mode.draws for mode in modes)
+    proof.draws = Trait.DRAWS in traits or proof.has_own_draws
+    if Trait.RUNS_PYTHON in traits:
+        trace.need_for_workers = "a transform runs Python code for each image"
     if proof.has_own_draws:
         trace.need_for_workers = "each has its own random generators"
     proof.key = trace.program_key(), proof.output

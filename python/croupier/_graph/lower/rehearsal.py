@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from croupier._graph.nodes import SOURCES, Register
+from croupier._graph.lower.views import render_views
+from croupier._graph.nodes import SOURCES, Mode, Register
 from croupier._graph.ops.rows import read_rows, reader_of
 from croupier._graph.symbols import Positions, UnprovenError
 from croupier._graph.trace import Trace
@@ -49,6 +50,8 @@ class _Rehearsal:
     def _computed(self, register: Register) -> Any:
         if (node := self._nodes.get(register)) is not None:
             result = node.function(*map(self.value, node.inputs))
+            if node.mode is Mode.KERNEL:
+                return render_views(result)[0]
             return list(result) if node.mode.draws else result
         if (column := self._inputs.get(register)) is None:
             return self._trace.registers[register]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from croupier._graph.lower.views import render_views
 from croupier._graph.nodes import SOURCES, Mode, Node, Register
 
 _UNTIMED_BATCHES = 126
@@ -45,7 +46,7 @@ def lowered(nodes: Sequence[Node], kept: Register | None) -> list[Step]:
 
 def with_draws_in_order(nodes: list[Node], new_register: Callable[[], Register]) -> list[Node]:
     """Takes each family's draws in one place, as the samples would take them one after another."""
-    for mode in (Mode.DRAWS_FROM_TORCH, Mode.DRAWS_FROM_OTHERS):
+    for mode in (Mode.KERNEL, Mode.DRAWS_FROM_TORCH, Mode.DRAWS_FROM_OTHERS):
         draws = [node for node in nodes if node.mode is mode]
         if len(draws) == 1 and (batched := draws[0].batched) is not None:
             nodes = [each._replace(function=batched) if each in draws else each for each in nodes]
@@ -67,7 +68,7 @@ def _with_draws_together(
             before.append(node)
     iterators = [node._replace(output=new_register()) for node in draws]
     columns = Node(
-        _take_in_turn,
+        render_views if draws[0].mode is Mode.KERNEL else _take_in_turn,
         tuple(each.output for each in iterators),
         new_register(),
         draws[0].mode,

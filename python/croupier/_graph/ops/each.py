@@ -7,6 +7,7 @@ import re
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import islice, repeat
+from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any
 
@@ -37,6 +38,7 @@ from croupier.collate._columnar import Form, Packed
 # No operation on these runs code of the user's, or changes them unasked.
 _LEAVES = frozenset(
     {int, float, bool, str, bytes, range, type(None), torch.Size, re.Pattern, *ARRAY_TYPES}
+    | {type(Path()), type(PurePath())}
 )
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, OrderedDict, Counter})
 _PLAIN = _LEAVES | _CONTAINERS | set(np.sctypeDict.values()) - {np.object_}

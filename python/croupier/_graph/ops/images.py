@@ -1,158 +1,42 @@
-"""Pillow images, and torchvision's transforms of them."""
+"""Calls of the libraries' transforms. All that an image goes through becomes one kernel."""
 
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 
-from croupier._core import Recycler
+from croupier._core import Recycler, StalePlanError
 from croupier._graph.examples import size_of
-from croupier._graph.lower.columns import Column
-from croupier._graph.nodes import GuardFailedError, Register
-from croupier._graph.ops import items, shapes
+from croupier._graph.lower.views import View, ViewPlan
+from croupier._graph.nodes import Mode, Register
+from croupier._graph.ops import pictures, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard, Summary
-from croupier._graph.symbols import (
-    Array,
-    Item,
-    Picture,
-    Positions,
-    Rendered,
-    Shared,
-    UnprovenError,
-)
+from croupier._graph.symbols import Array, Picture, Rendered, Shared, Transform, UnprovenError
 from croupier._graph.trace import Trace
-from croupier._images import builds
-from croupier._images.files import Opener, decoded, open_by_file_object, open_by_path
 from croupier._images.fused import Fused, unfused
-from croupier._images.kernel import Kernel, kernel_for
-from croupier._images.pixels import (
-    CHANNELS_OF_MODE,
-    Holder,
-    Kind,
-    Pixels,
-    is_pillow,
-    kind_of,
+from croupier._images.kernel import Kernel
+from croupier._images.pixels import Holder, is_pillow, kind_of
+from croupier._images.runs import kernel_for
+from croupier._images.steps.given import Trait
+from croupier._images.transforms import (
+    TransformWatch,
+    describe,
+    draws,
+    is_library_transform,
+    steps_of,
+    unknown_attribute,
 )
-from croupier._images.transforms import describe, is_of_torchvision, steps_of, unknown_attribute
-from croupier._torch.memory import on_heap
-from croupier._torch.private import lacks
+from croupier._index.twisters import global_python_generators
 from croupier._torch.tensors import from_dlpack_capsule
-from croupier._torch.unpatched import origin_of
-from croupier.collate._context import current_allocator
-from croupier.dataset._packed import ImageArray
-
-# Reads the images of a batch, as many at a time as are cheap to hold.
-Groups = Callable[[], Iterable[list[Pixels]]]
 
 _SMALL_IMAGE_BYTES = 2**16
-
-# Where pictures come from
-
-
-def from_array(trace: Trace, value: Any, mode: Any = None) -> Picture:
-    array = as_array(trace, value)
-    kind = kind_of(array.example)
-    if kind not in ((Holder.FLAT_NUMPY, 1), (Holder.NUMPY, 3)) or array.varies:
-        raise UnprovenError("an image is not an 8-bit grey or RGB array of one size")
-    if mode is not None and CHANNELS_OF_MODE.get(trace.constant(mode)) != kind.channels:
-        raise UnprovenError("an array is read in another mode")
-    return Picture(kind.channels, array)
-
-
-def _opened(trace: Trace, path: Any, open_image: Opener = open_by_path) -> Picture:
-    if type(path) is not Item or type(path.example) is not str:
-        raise UnprovenError("a path is not a string from a list")
-    trace.is_slow_to_read = True
-    files = trace.step(_Files, open_image, items.checked(trace, path))
-    trace.unread[files] = _refuse_unused_file
-    return Picture(None, files)
-
-
-class _Files(NamedTuple):
-    open_image: Opener
-    paths: list[str]
-
-
-def _refuse_unused_file() -> None:
-    raise UnprovenError("it reads a file whose image it does not use")
-
-
-def _loaded(trace: Trace, path: Any) -> Picture:
-    return converted(trace, _opened(trace, path, open_by_file_object), "RGB")
-
-
-def _loaded_by_default(trace: Trace, path: Any) -> Picture:
-    backend, loader = (
-        trace.ask(Guard.SAME_OBJECT, dict.get, vars(sys.modules[module]), name, None)
-        for module, name in (("torchvision", "_image_backend"), (_FOLDER, "pil_loader"))
-    )
-    if backend is None:
-        raise UnprovenError(lacks("torchvision", "_image_backend"))
-    if backend != "PIL" or function_for(loader) is not _loaded:
-        raise UnprovenError("torchvision does not load with Pillow")
-    return _loaded(trace, path)
-
-
-_FOLDER = "torchvision.datasets.folder"
-_FUNCTIONS: dict[object, Callable[..., Picture]] = {
-    ("PIL.Image", "fromarray"): from_array,
-    ("torchvision.utils", "_Image_fromarray"): from_array,
-    ("PIL.Image", "open"): _opened,
-    (_FOLDER, "pil_loader"): _loaded,
-    (_FOLDER, "default_loader"): _loaded_by_default,
-}
-
-
-def function_for(callee: Any) -> Callable[..., Picture] | None:
-    return _FUNCTIONS.get(origin_of(callee.value)) if type(callee) is Shared else None
-
-
-def converted(trace: Trace, picture: Picture, mode: Any) -> Picture:
-    """`picture.convert(mode)`."""
-    if (channels := CHANNELS_OF_MODE.get(trace.constant(mode))) is None:
-        raise UnprovenError("an image is not grey or RGB")
-    if picture.channels is None:
-        trace.unread.pop(picture.source, None)
-        trace.unread[decoder := trace.step(_decoder, mode, picture.source)] = _refuse_unused_file
-        return Picture(channels, decoder)
-    if channels == picture.channels:
-        return picture
-    if channels == 3 and type(picture.source) is Array:
-        three = shapes.rearranged(trace, picture.source, lambda grey: grey[..., None].repeat(3, 2))
-        return Picture(3, three)
-    raise UnprovenError("it converts an image to grey")
-
-
-def _decoder(mode: str, files: _Files) -> Groups:
-    def one_by_one() -> Iterator[list[Pixels]]:
-        try:
-            yield from ([pixels] for pixels in decoded(files.paths, files.open_image, mode))
-        except Exception as error:
-            raise GuardFailedError from error
-
-    return one_by_one
-
-
-def stored(trace: Trace, column: Shared, rows: Register) -> Picture:
-    namespace = trace.ask(Guard.NONE, vars, column)
-    values, offsets, mode = (trace.item(namespace, name) for name in ("values", "offsets", "mode"))
-    if mode not in CHANNELS_OF_MODE:
-        raise UnprovenError("an image is not grey or RGB")
-    trace.is_slow_to_read = True
-    return Picture(CHANNELS_OF_MODE[mode], trace.step(_stored_pixels, values, offsets, rows))
-
-
-def _stored_pixels(values: Any, offsets: Positions, rows: Positions) -> Groups:
-    spans = map(slice, offsets[:-1][rows].tolist(), offsets[1:][rows].tolist())
-    pixels = [ImageArray.pixels(values[span]) for span in spans]
-    return lambda: [pixels]
-
-
-# Transforms
+# If a kernel ends at one size for both, it is taken to do so always. Each batch checks that.
+_SOME_SIZES = (1201, 1603), (1999, 997)
 
 
 class _Descriptions(Summary, tuple[Any, ...]):
@@ -165,71 +49,153 @@ def _descriptions(transform: Any) -> _Descriptions:
 
 def is_transform(callee: Any) -> bool:
     return type(callee) is Shared and (
-        type(callee.value) is Fused or is_of_torchvision(callee.value)
+        type(callee.value) is Fused or is_library_transform(callee.value)
     )
 
 
 def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
-    descriptions = trace.ask(Guard.RECOMPUTED, _descriptions, transform)
+    before, call = _as_picture(trace, image), _call_of(trace, transform)
+    picture = replace(before, transforms=(*before.transforms, call))
+    kernel = _kernel_for(picture)
+    call = call._replace(gives_tensor=not is_pillow(kernel.example))
+    earlier = [
+        [each.number for each in calls if each.draws][-1:]
+        for calls in (before.transforms, trace.transforms)
+    ]
+    if call.draws and earlier[0] not in ([], earlier[1]):
+        raise UnprovenError("the transforms of two images would take their draws in turns")
+    trace.transforms.append(call)
+    trace.unread[Transform, call.number] = _refuse_unused_result
+    picture = replace(before, transforms=(*before.transforms, call))
+    return _result_of(trace, picture, kernel) if call.gives_tensor else picture
+
+
+def _refuse_unused_result() -> None:
+    raise UnprovenError("it does not use what a transform gives")
+
+
+def _as_picture(trace: Trace, image: Any) -> Picture:
+    if type(image) is Picture:
+        return image if image.kind else pictures.read(trace, image, None)
+    if type(image) is Array:
+        image.require_current()
+    if picture := getattr(image, "picture", None):
+        return picture  # type: ignore[no-any-return]
+    return Picture(kind_of((array := as_array(trace, image)).example), array)
+
+
+def _call_of(trace: Trace, transform: Shared) -> Transform:
+    descriptions = trace.ask(Guard.NONE, _descriptions, transform)
     trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
+    trace.step(_require_unchanged, trace.step(_watch, transform, is_setup=True), transform)
     steps = steps_of(unfused(transform.value))
     for step in steps:
         if name := unknown_attribute(step):
             raise UnprovenError(
                 f"Croupier does not know the attribute {name} of {type(step).__name__}"
             )
-    source: Any
-    if type(image) is Picture:
-        source, kind = image.source, image.channels and Kind(Holder.PILLOW, image.channels)
-    else:
-        source = as_array(trace, image)
-        kind = kind_of(source.example)
-    if not kind:
+    return Transform(len(trace.transforms), steps, descriptions, any(map(draws, steps)))
+
+
+def _watch(transform: Any) -> TransformWatch:
+    return TransformWatch(unfused(transform))
+
+
+def _require_unchanged(watch: TransformWatch, transform: Any) -> None:
+    if not watch.is_unchanged(unfused(transform)):
+        raise StalePlanError
+
+
+def _steps_in(picture: Picture) -> list[Any]:
+    return [step for call in picture.transforms for step in call.steps]
+
+
+def _kernel_for(picture: Picture) -> Kernel:
+    if picture.kind is None:
         raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
-    kernel = kernel_for(steps, descriptions, kind, for_batches=True) if steps else "it has no steps"
+    if not (steps := _steps_in(picture)):
+        raise UnprovenError("a transform has no steps")
+    descriptions = [each for call in picture.transforms for each in call.descriptions]
+    kernel = kernel_for(steps, descriptions, picture.kind, for_batches=True)
     if isinstance(kernel, str):
         raise UnprovenError(kernel)
     if kernel.length < len(steps):
         step = steps[kernel.length]
-        raise UnprovenError(
-            f"{getattr(step, '__name__', type(step).__name__)} runs as its own code"
-        )
-    if is_pillow(kernel.example) or not trace.ask(
-        Guard.NONE, _stacks_to_tensor, type(kernel.example).__name__
-    ):
+        name = getattr(step, "__name__", type(step).__name__)
+        raise UnprovenError(kernel.shortfall or f"{name} runs as its own code")
+    return kernel
+
+
+def _result_of(trace: Trace, picture: Picture, kernel: Kernel) -> Array | Rendered:
+    source, size = picture.source, None
+    if type(source) is Array:
+        is_planar = picture.kind is not None and picture.kind.holder is Holder.TENSOR
+        move = operator.methodcaller("movedim", 0, -1) if is_planar else operator.itemgetter(...)
+        source = shapes.rearranged(trace, source, move)
+        if (size := kernel.size_for(source.example.shape[:2])) is None:
+            raise UnprovenError("the transform does not fit the images")
+        most = max(_SMALL_IMAGE_BYTES, 4 * kernel.channels * math.prod(size))
+        if Trait.COMPUTES not in kernel.traits and size_of(source.example) > most:
+            raise UnprovenError(
+                "it crops a small part out of a large image, which would be copied whole"
+            )
+        source = source.register
+    elif len(sizes := set(map(kernel.size_for, _SOME_SIZES))) == 1:
+        size = sizes.pop()
+    is_known = size is not None and _ends_contiguous(_steps_in(picture))
+    calls = picture.transforms
+    turn = next((each.number for each in calls if each.draws), 0)
+    plan = ViewPlan(kernel, tuple(each.number for each in calls), turn, size if is_known else None)
+    load = partial(_view, trace, plan, source)
+    if not is_known:
+        return Rendered(picture, load, kernel.dtype, kernel.channels)
+    example = partial(torch.ones, kernel.channels, *size or (), dtype=kernel.dtype)
+    return Array(example, load, picture=picture)
+
+
+def _view(trace: Trace, plan: ViewPlan, images: Any) -> Register:
+    kernel = plan.kernel
+    if not trace.ask(Guard.NONE, _stacks_to_tensor, type(kernel.example).__name__):
         raise UnprovenError("the transform does not end with a plain tensor")
-    if kernel.draws:
-        if trace.draws:
-            raise UnprovenError("two random transforms would take their draws in turns")
-        trace.draws = True
-    recycler = trace.step(Recycler, from_dlpack_capsule, is_setup=True)
-    if type(source) is Register:
-        trace.unread.pop(source, None)
-        register = trace.step(_render_each, kernel, recycler, source, trace.batch_size())
-        return Rendered(register, kernel.dtype, kernel.channels)
-    is_planar = kind.holder is Holder.TENSOR
-    move = operator.methodcaller("movedim", 0, -1) if is_planar else operator.itemgetter(...)
-    pixels = shapes.rearranged(trace, source, move)
-    drawn = kernel.native.draw(pixels.example.shape[:2], 1, torch.Generator(), builds.exp)
-    if drawn is None:
-        raise UnprovenError("the transform does not fit the images")
-    is_resized = any(each.resizes for each in descriptions)
-    if not is_resized and size_of(pixels.example) > max(
-        _SMALL_IMAGE_BYTES, 4 * kernel.channels * math.prod(drawn.size)
+    taken = {
+        number for other in plans_in(trace) if other.calls != plan.calls for number in other.calls
+    }
+    for number in plan.calls:
+        trace.unread.pop((Transform, number), None)
+        call = trace.transforms[number]
+        if number in taken and (call.draws or call.gives_tensor):
+            raise UnprovenError("two results come of one call of a transform")
+    if any(node.mode is Mode.KERNEL for node in trace.nodes) and images in trace.after_draws(
+        Mode.KERNEL
     ):
-        raise UnprovenError(
-            "it crops a small part out of a large image, which would be copied whole"
-        )
-    register = trace.step(_render_all, kernel, recycler, pixels.register)
-    if not _ends_contiguous(descriptions):
-        return Rendered(register, kernel.dtype, kernel.channels)
-    return Array.of(torch.ones(kernel.channels, *drawn.size, dtype=kernel.dtype), register)
+        raise UnprovenError("an image is made of what a transform gave")
+    trace.unread.pop(images, None)
+    trace.is_slow_to_read |= Trait.COMPUTES in kernel.traits
+    if Trait.DRAWS_FROM_PYTHON in kernel.traits:
+        # As operands, they are put back if the batch fails.
+        for at in range(2):
+            trace.register_for(trace.ask(Guard.NONE, _global_generator, at))
+    recycler = trace.step(_recycler, plan.calls, is_setup=True)
+    return trace.step(View, plan, images, trace.batch_size(), recycler, mode=Mode.KERNEL)
 
 
-def _ends_contiguous(descriptions: _Descriptions) -> bool:
-    names = [each.name for each in descriptions]
+def _global_generator(at: int) -> Any:
+    return global_python_generators()[at]
+
+
+def _recycler(_: object) -> Recycler:
+    """The argument gives each view its own."""
+    return Recycler(from_dlpack_capsule)
+
+
+def plans_in(trace: Trace) -> list[ViewPlan]:
+    return [trace.registers[node.inputs[0]] for node in trace.nodes if node.mode is Mode.KERNEL]
+
+
+def _ends_contiguous(steps: list[Any]) -> bool:
+    names = [type(each).__name__.removeprefix("Maybe") for each in steps]
     after = names[names.index("ToTensor") :] if "ToTensor" in names else [None]
-    return set(after) <= {"ToTensor", "Normalize"}
+    return set(after) <= {"ToTensor", "Normalize", "RandomErasing"}
 
 
 def _stacks_to_tensor(name: str) -> bool:
@@ -238,39 +204,3 @@ def _stacks_to_tensor(name: str) -> bool:
         return True
     image = sys.modules["torchvision.tv_tensors"].Image(torch.zeros(1, 1, 1))
     return type(torch.stack([image])) is torch.Tensor
-
-
-def _batch(kernel: Kernel, recycler: Recycler, count: int, size: list[int]) -> torch.Tensor:
-    """Fresh pages would cost a third as much again as filling them."""
-    column = Column(kernel.dtype, (kernel.channels, *size), False, False)
-    if (allocate := current_allocator()) is not on_heap or not column.is_gathered_as_it_is:
-        return allocate((count, *column.row_shape), kernel.dtype)
-    assert column.gathered_as is not None
-    return recycler.empty(count, column.gathered_as)
-
-
-def _render_all(kernel: Kernel, recycler: Recycler, images: torch.Tensor) -> torch.Tensor:
-    count, *size = images.shape[:3]
-    if (drawn := kernel.draw(size, count)) is None:
-        raise GuardFailedError
-    out = _batch(kernel, recycler, count, drawn.size)
-    kernel.native.render([(drawn, images.contiguous().numpy())], out)
-    return out
-
-
-def _render_each(kernel: Kernel, recycler: Recycler, groups: Groups, count: int) -> torch.Tensor:
-    out, start = None, 0
-    for group in groups():
-        jobs = []
-        for data, size in group:
-            if (drawn := kernel.draw(size, 1)) is None:
-                raise GuardFailedError
-            out = _batch(kernel, recycler, count, drawn.size) if out is None else out
-            if list(out.shape[2:]) != drawn.size:
-                raise GuardFailedError
-            jobs.append((drawn, data))
-        assert out is not None
-        kernel.native.render(jobs, out[start : start + len(jobs)])
-        start += len(jobs)
-    assert out is not None
-    return out

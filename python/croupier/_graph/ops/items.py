@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-import os
 import weakref
 from collections import namedtuple
 from collections.abc import Callable
@@ -170,17 +169,6 @@ def _stored_attributes(objects: list[Any], name: str) -> list[Any]:
     if not is_stored(objects[0], name):
         raise GuardFailedError
     return list(map(operator.attrgetter(name), objects))
-
-
-def joined_path(trace: Trace, *parts: Any) -> Item:
-    """`os.path.join`, where only the last part differs between samples."""
-    if type(name := parts[-1]) is not Item or type(name.example) is not str:
-        raise UnprovenError("a path does not end with a string from a list")
-    return mapped(trace, name, _after_folders, *trace.constant(parts[:-1]))
-
-
-def _after_folders(name: str, *folders: str) -> str:
-    return os.path.join(*folders, name)
 
 
 def _is_record(value: Any) -> bool:

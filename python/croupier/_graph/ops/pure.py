@@ -6,6 +6,8 @@ uses BLAS, whose rounding may depend on where an array lies in memory.
 
 import builtins
 import math
+import os
+import pathlib
 import re
 from types import ModuleType
 from typing import Any
@@ -46,6 +48,9 @@ _ROWS: dict[ModuleType, tuple[str, str]] = {
         "",
     ),
     re: ("sub split findall", ""),
+    os.path: ("join basename dirname split splitext normpath", ""),
+    os: ("fspath", ""),
+    pathlib: ("Path PurePath", ""),
     builtins: (
         "abs all any bool chr dict divmod float int isinstance len list ord pow range round set "
         "sorted str",
@@ -55,6 +60,9 @@ _ROWS: dict[ModuleType, tuple[str, str]] = {
 _OF_CONTAINERS = (
     "count index get keys values items union intersection difference sub findall most_common"
 )
+_OF_PATHS = "joinpath with_name with_stem with_suffix relative_to as_posix"
+# With one argument, these are methods of a path that write files.
+WRITING_METHODS = frozenset({"replace", "copy"})
 
 # For each function: whether its result is new, so that editing it changes nothing else.
 FUNCTIONS: dict[Any, bool] = dict.fromkeys(table.FUNCTIONS, False) | {
@@ -62,14 +70,14 @@ FUNCTIONS: dict[Any, bool] = dict.fromkeys(table.FUNCTIONS, False) | {
     for module, row in _ROWS.items()
     for names, is_new in zip(row, (True, False), strict=True)
     for function in (getattr(module, name, None) for name in names.split())
-    if function is not None and (is_constant(function) or is_from(function, "re"))
+    if function is not None and (is_constant(function) or is_from(function, "re", os.path.__name__))
 }
 METHODS: dict[str, bool] = {
     **dict.fromkeys(
         [*table.METHODS, *_MAYBE_A_VIEW.split(), *_OF_CONTAINERS.split(), "norm"], False
     ),
     **dict.fromkeys([name for name in dir(str) if name[0] != "_"], True),
-    **dict.fromkeys(_NEW_ARRAY.split(), True),
+    **dict.fromkeys((_NEW_ARRAY + _OF_PATHS).split(), True),
 }
 # An array's `partition` and a `Counter`'s `subtract` work in place.
 del METHODS["partition"], METHODS["subtract"]
@@ -81,8 +89,9 @@ EDITING_METHODS = frozenset(
 )
 ATTRIBUTES = frozenset(
     {"shape", "ndim", "dtype", "size", "T", "mT", "real", "imag", "values", "indices"}
+    | {"name", "stem", "suffix", "parent", "parts"}
 )
-# With one of these, a pure function may write to an argument, draw, or start a GPU.
+# With one of these, a pure function may write to an argument or a file, draw, or start a GPU.
 IMPURE_KEYWORDS = frozenset(
-    {"out", "inplace", "copy", "overwrite_input", "generator", "device", "pin_memory"}
+    {"out", "inplace", "copy", "overwrite_input", "generator", "device", "pin_memory", "target"}
 )

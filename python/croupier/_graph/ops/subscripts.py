@@ -12,7 +12,7 @@ import torch
 from croupier import _core
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.nodes import GuardFailedError
-from croupier._graph.ops import arrow, dataframes, images, items, packed, ragged, shapes
+from croupier._graph.ops import arrow, dataframes, items, packed, pictures, ragged, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.positions import Span, integer, is_integer, positions, span_of
 from croupier._graph.ops.rows import nested_rows, rows_at, rows_at_each
@@ -57,7 +57,7 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
     if arrow.is_arrow_dataset(value):
         return arrow.row_of(trace, owner, integer(trace, key))
     if type(value) is ImageArray:
-        return images.stored(trace, owner, positions(trace, integer(trace, key)))
+        return pictures.stored(trace, owner, positions(trace, integer(trace, key)))
     if type(value) in packed.PACKED_TYPES:
         return packed.row_of(trace, owner, positions(trace, integer(trace, key)))
     if type(value) in ARRAY_TYPES:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from croupier._graph.lower.builder import BatchLayout
-from croupier._images.kernel import GENERATOR
+from croupier._images.drawing import GENERATOR
 from croupier._index.seeding import torch_seed_for
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.per_sample import PerSampleFetcher
@@ -30,15 +30,18 @@ class ThreadFetcher:
     # None if the dataset cannot be gathered.
     layout: BatchLayout | None
     pin: Callable[[Any], Any] | None
+    # Whether it does the job of a worker process, and so has to give that one's very batches.
+    stands_in: bool
 
     def answer(self, given: Any, accelerator: int | None) -> Result | Task:
-        """Returns the task itself if the dataset's own code would have to run under its seed."""
+        """Returns the task itself if the dataset's own code would need the global generator."""
         task, timing = given if type(given) is Task else Task(given), self.per_sample.collate.timing
         if accelerator is not None:
             torch.accelerator.set_device_index(accelerator)
         if task.seed is not None:
             GENERATOR.get().manual_seed(torch_seed_for(task.seed))
-        fetch = partial(timing.make, self._gather if task.seed is not None else self._fetch)
+        is_exact = self.stands_in or task.seed is not None
+        fetch = partial(timing.make, self._gather if is_exact else self._fetch)
         result: Result = TaskFetcher(fetch, None, None, is_main=False).answer(
             Task(task.keys, None, task.after)
         )

@@ -121,6 +121,8 @@ def _read(
             return _read_stack(dataset, keys, outer_keys, timing, readers)
         else:
             timing.samples += length_hint(keys)
+            if (twin := readers.for_batches(dataset)) is not dataset:
+                getitems = twin.__getitems__
             try:
                 return getitems(keys)
             except Exception as error:

@@ -1,8 +1,7 @@
 """Fetching a batch with one gather."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from croupier._graph.lower.builder import BatchLayout, CompiledDataset
 from croupier._graph.lower.pieces import in_pieces
 from croupier._graph.lower.structure import is_computed
 from croupier._graph.nodes import GuardFailedError
-from croupier._images.kernel import GENERATOR
+from croupier._images.drawing import GENERATOR, as_global
 from croupier._index.seeding import Seedable, as_seedable
 from croupier._inputs.numbers import IndexArray, as_index_array, index_type_of
 from croupier._run.fetch.collator import Collator
@@ -25,7 +24,7 @@ from croupier._run.result import Result
 from croupier._torch.memory import Allocator, on_heap
 
 # What a step raises for a batch that it cannot make. A signal handler's timeout is not among them.
-_DATA_ERRORS = (
+DATA_ERRORS = (
     *(GuardFailedError, LookupError, TypeError, ValueError, RuntimeError, NameError),
     *(ArithmeticError, AttributeError, AssertionError, Warning),
 )
@@ -116,7 +115,7 @@ class WholeBatchFetcher:
                         batch = self._assemble(batch)
             except StalePlanError:
                 self._compiled = compiled = None
-            except _DATA_ERRORS:
+            except DATA_ERRORS:
                 self._note_failure()
             else:
                 if batch is not None:
@@ -161,7 +160,7 @@ class WholeBatchFetcher:
         """An error of `PadCollate` is raised again from real samples, to name their index."""
         try:
             return self._per_sample.collate(columns)
-        except _DATA_ERRORS:
+        except DATA_ERRORS:
             if rewind is not None:
                 rewind()
         return self._fall_back(
@@ -185,7 +184,7 @@ class WholeBatchFetcher:
 
     def _fall_back(self, keys: Any) -> Result:
         """The dataset's own code gives the batch, or the error that torch would."""
-        with _as_global(GENERATOR.get()):
+        with as_global(GENERATOR.get()):
             return self._per_sample.fetch(keys)
 
     def _require_index_type(self, keys: Any, compiled: CompiledDataset) -> None:
@@ -210,22 +209,6 @@ def _outputs(
     compiled: CompiledDataset, rows: int, allocate: Allocator
 ) -> list[torch.Tensor | None]:
     return [column.allocate(rows, allocate) for column in compiled.columns]
-
-
-@contextmanager
-def _as_global(generator: torch.Generator) -> Iterator[None]:
-    """Lets the dataset's own code draw from a worker's generator."""
-    if generator is torch.default_generator:
-        yield
-        return
-    token = GENERATOR.set(torch.default_generator)
-    with torch.random.fork_rng([]):
-        torch.set_rng_state(generator.get_state())
-        try:
-            yield
-        finally:
-            generator.set_state(torch.get_rng_state())
-            GENERATOR.reset(token)
 
 
 def _as_one_subscript(keys: Any) -> IndexArray | None:

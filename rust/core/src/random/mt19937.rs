@@ -67,6 +67,11 @@ impl Mt19937 {
         Ok(())
     }
 
+    /// The next word.
+    pub fn word(&mut self) -> u32 {
+        temper(self.next_untempered(1)[0])
+    }
+
     /// Fills `out` with the next words.
     pub fn fill(&mut self, mut out: &mut [u32]) {
         while !out.is_empty() {

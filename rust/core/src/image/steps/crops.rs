@@ -1,34 +1,15 @@
-//! torchvision's transforms that move pixels: what each draws, and where that puts them.
+//! Steps that crop or resize an image.
 
-#![expect(
-    clippy::cast_precision_loss,
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "an image's sides are short, and torchvision rounds in just these places"
-)]
-#![expect(missing_docs, reason = "these are torchvision's classes and their arguments")]
-
-use super::steps::checked;
-use super::{Border, Draws, Filter, Image, Move, Padding, Rect, Size, Step};
+use super::{Draws, Image, Step, checked, rounded};
+use crate::image::{Border, Filter, Op, Padding, Rect, Size};
 
 const TRIES_FOR_A_RESIZED_CROP: usize = 10;
-
-/// torch's `exp` is not correctly rounded, but it is never off by this factor.
-const EXP_ERROR: f64 = 1.0 + 1.0 / (1 << 21) as f64;
-
-pub struct Pad(pub Padding, pub Border);
-
-impl Step for Pad {
-    fn apply(&self, image: &mut Image, _: &mut dyn Draws) -> Option<()> {
-        image.pad(self.0, self.1)
-    }
-}
 
 pub struct Resize(pub Target, pub Filter);
 
 impl Step for Resize {
     fn apply(&self, image: &mut Image, _: &mut dyn Draws) -> Option<()> {
-        image.resize(self.0.for_size(image.size)?, self.1)
+        image.add(Op::Resize(self.0.for_size(image.size)?, self.1))
     }
 }
 
@@ -59,20 +40,6 @@ impl Target {
     }
 }
 
-pub struct RandomFlip {
-    pub p: f32,
-    pub is_vertical: bool,
-}
-
-impl Step for RandomFlip {
-    fn apply(&self, image: &mut Image, draws: &mut dyn Draws) -> Option<()> {
-        if fraction(draws) < self.p {
-            image.moves.push(Move::Flip { is_vertical: self.is_vertical });
-        }
-        Some(())
-    }
-}
-
 pub struct CenterCrop {
     pub size: Size,
     pub may_pad: bool,
@@ -84,9 +51,9 @@ impl Step for CenterCrop {
         let [rows, columns] = lacking(image, size);
         (self.may_pad || rows + columns == 0).then_some(())?;
         let padding = [columns / 2, rows / 2, columns.div_ceil(2), rows.div_ceil(2)];
-        image.pad(padding, Border::Constant([0; 3]))?;
+        image.add(Op::Pad(padding, Border::Constant([0; 3])))?;
         let [top, left] = [0, 1].map(|axis| rounded((image.size[axis] - size[axis]) as f64 / 2.0));
-        image.crop(Rect { top, left, size })
+        image.add(Op::Crop(Rect { top, left, size }))
     }
 }
 
@@ -102,17 +69,20 @@ impl RandomCrop {
     /// v1 pads up to three times and v2 once, which matters for a reflection.
     fn pad(&self, image: &mut Image) -> Option<()> {
         let Self { padding, border, .. } = *self;
-        let (before, first_move) = (image.size, image.moves.len());
-        image.pad(padding, border)?;
+        let (before, first_op) = (image.size, image.ops.len());
+        image.add(Op::Pad(padding, border))?;
         let [rows, columns] = if self.pad_if_needed { lacking(image, self.size) } else { [0, 0] };
         if !self.is_v2 {
-            image.pad([columns, 0, columns, 0], border)?;
-            return image.pad([0, rows, 0, rows], border);
+            image.add(Op::Pad([columns, 0, columns, 0], border))?;
+            return image.add(Op::Pad([0, rows, 0, rows], border));
         }
         image.size = before;
-        image.moves.truncate(first_move);
+        image.ops.truncate(first_op);
         let more = [columns, rows, columns, rows];
-        image.pad(std::array::from_fn(|side| padding[side].saturating_add(more[side])), border)
+        image.add(Op::Pad(
+            std::array::from_fn(|side| padding[side].saturating_add(more[side])),
+            border,
+        ))
     }
 }
 
@@ -123,8 +93,8 @@ impl Step for RandomCrop {
         let slack = [image.size[0].checked_sub(size[0])?, image.size[1].checked_sub(size[1])?];
         // v1 draws for both axes if either has slack.
         let is_drawn = |most: usize| if self.is_v2 { most > 0 } else { slack != [0, 0] };
-        let [top, left] = slack.map(|most| if is_drawn(most) { up_to(draws, most) } else { 0 });
-        image.crop(Rect { top, left, size })
+        let [top, left] = slack.map(|most| if is_drawn(most) { draws.below(most + 1) } else { 0 });
+        image.add(Op::Crop(Rect { top, left, size }))
     }
 }
 
@@ -138,8 +108,14 @@ pub struct RandomResizedCrop {
 
 impl Step for RandomResizedCrop {
     fn apply(&self, image: &mut Image, draws: &mut dyn Draws) -> Option<()> {
-        image.crop(random_rect(image.size, self.scale, self.ratio, self.log_ratio, draws)?)?;
-        image.resize(self.size, self.filter)
+        image.add(Op::Crop(random_rect(
+            image.size,
+            self.scale,
+            self.ratio,
+            self.log_ratio,
+            draws,
+        )?))?;
+        image.add(Op::Resize(self.size, self.filter))
     }
 }
 
@@ -151,17 +127,9 @@ fn random_rect(
     draws: &mut dyn Draws,
 ) -> Option<Rect> {
     for _ in 0..TRIES_FOR_A_RESIZED_CROP {
-        let area = (height * width) as f64 * f64::from(uniform(draws, scale));
-        let power = uniform(draws, log_ratio);
-        let size_at = |aspect: f64| [area / aspect, area * aspect].map(|side| rounded(side.sqrt()));
-        let aspect = f64::from(power).exp();
-        let mut size = size_at(aspect * EXP_ERROR);
-        if size != size_at(aspect / EXP_ERROR) {
-            size = size_at(draws.exp(power)?.into());
-        }
+        let size = draws.sides(height * width, scale, log_ratio)?;
         if (1..=height).contains(&size[0]) && (1..=width).contains(&size[1]) {
-            let top = up_to(draws, height - size[0]);
-            return Some(Rect { top, left: up_to(draws, width - size[1]), size });
+            return Some(draws.place(size, [height, width]));
         }
     }
     let (narrowest, widest) = (ratio[0].min(ratio[1]), ratio[0].max(ratio[1]));
@@ -179,21 +147,4 @@ fn random_rect(
 
 fn lacking(image: &Image, size: Size) -> Size {
     [0, 1].map(|axis| size[axis].saturating_sub(image.size[axis]))
-}
-
-fn fraction(draws: &mut dyn Draws) -> f32 {
-    (draws.word() & 0xFF_FFFF) as f32 / (1 << 24) as f32
-}
-
-fn uniform(draws: &mut dyn Draws, [low, high]: [f32; 2]) -> f32 {
-    let x = fraction(draws);
-    if draws.is_fused() { x.mul_add(high - low, low) } else { x * (high - low) + low }
-}
-
-fn up_to(draws: &mut dyn Draws, most: usize) -> usize {
-    draws.word() as usize % (most + 1)
-}
-
-fn rounded(length: f64) -> usize {
-    length.round_ties_even() as usize
 }

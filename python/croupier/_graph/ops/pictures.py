@@ -1,0 +1,149 @@
+"""Where Pillow images come from: arrays, files and Croupier's own store."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from croupier._graph.nodes import Register
+from croupier._graph.ops import items, shapes
+from croupier._graph.ops.numbers import as_array
+from croupier._graph.probes import Guard
+from croupier._graph.symbols import Array, File, Item, Picture, Positions, Shared, UnprovenError
+from croupier._graph.trace import Trace
+from croupier._images.files import Files, open_by_file_object, open_by_path
+from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of
+from croupier._torch.private import lacks
+from croupier._torch.unpatched import is_from, origin_of
+from croupier.dataset._packed import ImageArray
+
+
+def from_array(trace: Trace, value: Any, mode: Any = None) -> Picture:
+    array = as_array(trace, value)
+    kind = kind_of(array.example)
+    if kind not in ((Holder.FLAT_NUMPY, 1), (Holder.NUMPY, 3)) or array.varies:
+        raise UnprovenError("an image is not an 8-bit grey or RGB array of one size")
+    if mode is not None and CHANNELS_OF_MODE.get(trace.constant(mode)) != kind.channels:
+        raise UnprovenError("an array is read in another mode")
+    return Picture(Kind(Holder.PILLOW, kind.channels), array)
+
+
+def open_file(trace: Trace, path: Any, mode: Any = "r") -> File:
+    """Python's `open`."""
+    if trace.constant(mode) != "rb":
+        raise UnprovenError("it opens a file for more than reading bytes", None)
+    if type(path) is not Item or not isinstance(path.example, str | PurePath):
+        raise UnprovenError("a path is the same for all samples, or is not text")
+    file = File(items.checked(trace, path))
+    trace.unread[file] = refuse_unused_file
+    return file
+
+
+def refuse_unused_file() -> None:
+    raise UnprovenError("it reads a file whose image it does not use")
+
+
+def _opened(trace: Trace, source: Any, mode: Any = "r") -> Picture:
+    if trace.constant(mode) != "r":
+        raise UnprovenError("Image.open is given a mode")
+    file = source if type(source) is File else open_file(trace, source, "rb")
+    file.is_pillows = file is not source
+    return Picture(None, file)
+
+
+def entered(value: Any) -> File:
+    """The file that a `with` statement on this value closes."""
+    file = value.source if type(value) is Picture and not value.transforms else value
+    if type(file) is not File or file.is_pillows == (file is value):
+        raise UnprovenError("a with statement is not on a file")
+    return file
+
+
+def _loaded(trace: Trace, path: Any) -> Picture:
+    return converted(trace, _opened(trace, open_file(trace, path, "rb")), "RGB")
+
+
+def _loaded_by_default(trace: Trace, path: Any) -> Picture:
+    backend, loader = (
+        trace.ask(Guard.SAME_OBJECT, dict.get, vars(sys.modules[module]), name, None)
+        for module, name in (("torchvision", "_image_backend"), (_FOLDER, "pil_loader"))
+    )
+    if backend is None:
+        raise UnprovenError(lacks("torchvision", "_image_backend"))
+    if backend != "PIL" or function_for(loader) is not _loaded:
+        raise UnprovenError("torchvision does not load with Pillow")
+    return _loaded(trace, path)
+
+
+_FOLDER = "torchvision.datasets.folder"
+_FUNCTIONS: dict[object, Callable[..., Picture]] = {
+    ("PIL.Image", "fromarray"): from_array,
+    ("torchvision.utils", "_Image_fromarray"): from_array,
+    ("PIL.Image", "open"): _opened,
+    (_FOLDER, "pil_loader"): _loaded,
+    (_FOLDER, "default_loader"): _loaded_by_default,
+}
+
+
+def function_for(callee: Any) -> Callable[..., Picture] | None:
+    return _FUNCTIONS.get(origin_of(callee.value)) if type(callee) is Shared else None
+
+
+def converted(trace: Trace, picture: Picture, mode: Any) -> Picture:
+    """`picture.convert(mode)`."""
+    if (
+        channels := CHANNELS_OF_MODE.get(mode := trace.constant(mode))
+    ) is None or picture.transforms:
+        raise UnprovenError("it converts an image late, or to neither grey nor RGB")
+    if not trace.ask(Guard.NONE, _has_pillows_convert):
+        raise UnprovenError("Image.convert is patched")
+    if picture.kind is None:
+        return read(trace, picture, mode)
+    if channels == picture.kind.channels:
+        return replace(picture)
+    if channels == 3 and type(picture.source) is Array:
+        three = shapes.rearranged(trace, picture.source, lambda grey: grey[..., None].repeat(3, 2))
+        return Picture(Kind(Holder.PILLOW, 3), three)
+    raise UnprovenError("it converts an image to grey")
+
+
+def _has_pillows_convert() -> bool:
+    return is_from(sys.modules["PIL.Image"].Image.convert, "PIL")
+
+
+def read(trace: Trace, picture: Picture, mode: str | None) -> Picture:
+    """The pixels of an opened file. Without a mode, a batch needs all its files to be RGB."""
+    file = picture.source
+    if type(file) is not File or file.is_closed:
+        raise UnprovenError("it reads an image whose file is closed")
+    opener = open_by_path if file.is_pillows else open_by_file_object
+    images = trace.step(_sources_of, opener, file.paths, mode)
+    trace.unread.pop(file, None)
+    trace.unread[images], trace.is_slow_to_read = refuse_unused_file, True
+    return Picture(Kind(Holder.PILLOW, CHANNELS_OF_MODE[mode or "RGB"]), images)
+
+
+def _sources_of(*files: Any) -> Callable[[], Iterator[Source]]:
+    return Files(*files).sources
+
+
+def stored(trace: Trace, column: Shared, rows: Register) -> Picture:
+    namespace = trace.ask(Guard.NONE, vars, column)
+    values, offsets, mode = (trace.item(namespace, name) for name in ("values", "offsets", "mode"))
+    if mode not in CHANNELS_OF_MODE:
+        raise UnprovenError("an image is not grey or RGB")
+    trace.is_slow_to_read = True
+    kind = Kind(Holder.PILLOW, CHANNELS_OF_MODE[mode])
+    return Picture(kind, trace.step(_stored_pixels, values, offsets, rows))
+
+
+def _stored_pixels(
+    values: Any, offsets: Positions, rows: Positions
+) -> Callable[[], Iterator[Source]]:
+    spans = map(slice, offsets[:-1][rows].tolist(), offsets[1:][rows].tolist())
+    return partial(
+        iter, list(map(ImageArray.pixels, map(partial(operator.getitem, values), spans)))
+    )

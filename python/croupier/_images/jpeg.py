@@ -1,0 +1,156 @@
+"""When Croupier's JPEG decoder may stand in for Pillow's, and images that it has yet to decode."""
+
+import builtins
+import io
+import math
+import weakref
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from croupier._core import Jpeg
+from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Source, is_pillow, pixels_of
+from croupier._torch.unpatched import is_from, origin_of
+
+_CONVERT, _LOAD = ("PIL.Image", "Image.convert"), ("PIL.ImageFile", "ImageFile.load")
+
+
+def most_pixels() -> float:
+    """A file with more is left to Pillow, for its warning. It is 0 if all files are."""
+    from PIL import Image, JpegImagePlugin
+
+    cls = JpegImagePlugin.JpegImageFile
+    functions = Image.open, Image.OPEN.get("JPEG", [None])[0], cls.convert, cls.load, cls.load_read
+    is_usual = type(builtins.open) is BuiltinFunctionType and "jpeg" not in Image.DECODERS
+    if not (is_usual and all(is_from(each, "PIL") for each in functions)):
+        return 0
+    # A plug-in that is added later may take JPEG files over.
+    if not _decodes_as_pillow(*Image.ID):
+        return 0
+    return math.inf if Image.MAX_IMAGE_PIXELS is None else Image.MAX_IMAGE_PIXELS
+
+
+@lru_cache(maxsize=1)
+def _decodes_as_pillow(*_formats: str) -> bool:
+    from PIL import Image
+
+    pixels = np.random.default_rng(0).integers(256, size=(19, 37, 3), dtype=np.uint8)
+    try:
+        for mode, subsampling in (("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)):
+            saved = Image.fromarray(pixels).convert(mode)
+            saved.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=subsampling)
+            ours, theirs = (Image.open(io.BytesIO(file.getvalue())) for _ in range(2))
+            if (undecoded := _put_off(ours)) is None or undecoded.by_croupier() is None:
+                return False
+            if (
+                undecoded.converted(mode) != theirs.convert(mode)
+                or ours.tobytes() != theirs.tobytes()
+            ):
+                return False
+    except Exception:  # It relies on private names of Pillow.
+        return False
+    return True
+
+
+def is_jpeg_file(image: object) -> bool:
+    return (type(image).__module__, type(image).__name__) == (
+        "PIL.JpegImagePlugin",
+        "JpegImageFile",
+    )
+
+
+class _Undecoded:
+    """Stands where a Pillow image has its pixels, and decodes them when they are first touched.
+
+    Pillow touches them before every use, since a file that it has opened is read late too. A kernel
+    takes the file instead, and decodes only the part that it needs.
+    """
+
+    __slots__ = ("_data", "_jpeg", "mode", "owner", "size")
+
+    def __init__(self, data: bytes, jpeg: Jpeg, mode: str) -> None:
+        self._data, self._jpeg, self.mode, self.size = data, jpeg, mode, jpeg.size[::-1]
+        self.owner: Any = lambda: None
+
+    def converted(self, mode: str) -> Any:
+        """Its image's `convert`."""
+        result = self.owner()._new(twin := _Undecoded(self._data, self._jpeg, mode))
+        twin.owner = weakref.ref(result)
+        return result
+
+    @property
+    def is_converted(self) -> bool:
+        return self.mode != self._jpeg.mode
+
+    def source(self) -> Compressed:
+        return Compressed(
+            self._jpeg, CHANNELS_OF_MODE[self.mode], lambda: pixels_of(self._by_pillow())
+        )
+
+    def by_croupier(self) -> Any:
+        from PIL import Image
+
+        if (pixels := self._jpeg.decode((0, 0), self._jpeg.size)) is None:
+            return None
+        mode = self._jpeg.mode
+        image = Image.frombytes(mode, self.size, pixels, "raw", "RGBX" if mode == "RGB" else mode)
+        return image.convert(self.mode) if self.is_converted else image
+
+    def _by_pillow(self) -> Any:
+        from PIL import Image
+
+        return Image.open(io.BytesIO(self._data)).convert(self.mode)
+
+    def __getattr__(self, name: str) -> Any:
+        pixels = (self.by_croupier() or self._by_pillow()).im
+        if (owner := self.owner()) is not None:
+            owner.im = pixels
+        return getattr(pixels, name)
+
+
+def _undecoded_of(image: Any) -> _Undecoded | None:
+    """It loads a file that was only opened, but for the decoding itself."""
+    attributes = vars(image)
+    if type(pixels := attributes.get("_im") or attributes.get("im")) is _Undecoded:
+        return pixels
+    is_unread = is_jpeg_file(image) and len(image.tile) == 1 and not image.decoderconfig
+    return _put_off(image) if is_unread and image.fp and most_pixels() else None
+
+
+def _put_off(image: Any) -> _Undecoded | None:
+    try:
+        image.fp.seek(0)
+        jpeg = Jpeg.parse(data := image.fp.read())
+    except Exception:  # Pillow then raises it.
+        return None
+    if jpeg is None or (jpeg.size[::-1], jpeg.mode) != (image.size, image.mode):
+        return None
+    image.__exit__(None, None, None)  # As loading does, it closes a file that Pillow has opened.
+    image.im, image.tile, image.readonly = (undecoded := _Undecoded(data, jpeg, image.mode)), [], 0
+    undecoded.owner = weakref.ref(image)
+    return undecoded
+
+
+def source_of(image: Any) -> Source:
+    undecoded = _undecoded_of(image) if is_pillow(image) else None
+    return pixels_of(image) if undecoded is None else undecoded.source()
+
+
+def lazy_convert(function: object) -> Any:
+    """What to call in place of Pillow's `convert`, or None for any other function."""
+    return partial(_convert, function) if origin_of(function) == _CONVERT else None
+
+
+def lazy_load(callee: Any) -> Any:
+    """What to call in place of `image.load`, or any other callee, if the result is dropped."""
+    is_load = type(callee) is MethodType and origin_of(callee.__func__) == _LOAD
+    return int if is_load and _undecoded_of(callee.__self__) else callee
+
+
+def _convert(convert: Any, image: Any, /, *arguments: Any, **options: Any) -> Any:
+    is_plain = arguments in (("RGB",), ("L",)) and not options and "transparency" not in image.info
+    if not is_plain or (undecoded := _undecoded_of(image)) is None or undecoded.is_converted:
+        return convert(image, *arguments, **options)
+    return undecoded.converted(arguments[0])

@@ -1,0 +1,1 @@
+"""For each known transform, a function that reads its settings and makes its step in Rust."""
