@@ -84,6 +84,9 @@ SAMPLERS = {
     "variable": batches(
         lambda g: croupier.VariableBatchSampler(N, [1, 5, 2], shuffle=True, generator=g)
     ),
+    "packed": batches(
+        lambda g: croupier.TokenBudgetBatchSampler(np.arange(N) % 9 + 1, 16, pack=True, generator=g)
+    ),
     "tokens": batches(
         lambda g: croupier.TokenBudgetBatchSampler(np.arange(N) % 9 + 1, 16, generator=g)
     ),

@@ -54,6 +54,7 @@ __all__ = [
     "stack_arrays",
     "stack_scalars",
     "stack_tensors",
+    "stamps",
     "stratified_order",
     "token_batch_stream",
     "write_numbers",
@@ -384,8 +385,11 @@ def token_batch_stream(
     max_tokens: int,
     max_batch_size: int,
     multiple_of: int,
+    pack: bool,
+    count: int | None,
     key: int | None,
 ) -> tuple[Stream, NDArray[np.int64]]: ...
 def stratified_order(
     classes: NDArray[np.uint32], count: int, sizes: Sequence[int], key: int
 ) -> NDArray[np.int64]: ...
+def stamps(paths: Sequence[str | PathLike[str]]) -> list[bytes | None]: ...

@@ -107,3 +107,16 @@ def test_a_dataset_on_disk_keeps_its_workers_and_is_not_copied(tmp_path):
     assert (next(batches)["x"].shape, pa.total_allocated_bytes() <= before) == ((8, 64), True)
     part = theirs.Subset(rows, range(20))
     assert_matches_torch(lambda data: list(data.DataLoader(part, 8, True, num_workers=2)))
+
+
+@each_format
+@pytest.mark.parametrize(
+    "feature", [datasets.Array2D((2, 3), "float32"), datasets.Array3D((2, 1, 3), "int16")]
+)
+def test_arrays_of_a_fixed_shape(feature, kind):
+    values = np.arange(66).reshape(11, *feature.shape).astype(feature.dtype)
+    rows = datasets.Dataset.from_dict({"x": values}, datasets.Features({"x": feature}))
+    for each in (rows, datasets.concatenate_datasets([rows.select(range(2, 9)), rows]).shuffle(0)):
+        assert_path(each.with_format(kind), kind is not None or None)
+    body = "return torch.as_tensor(self.rows[i]['x'])"
+    assert_path(dataset_with(body, rows=rows.with_format(kind)), True)

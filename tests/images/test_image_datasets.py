@@ -82,7 +82,7 @@ def test_random_pipelines_with_workers_and_through_a_resume(has_own_steps, root)
         if seed % 5 == 0:
             assert_matches_torch(lambda data, each=dataset: batches_of(data, each, num_workers=2))
             assert_resumes_as_sample_by_sample(dataset, seed % 2 * 2)
-    assert gathered == 0 if has_own_steps else gathered > PIPELINES // 4
+    assert has_own_steps or gathered > PIPELINES // 4
 
 
 def assert_resumes_as_sample_by_sample(dataset, workers):

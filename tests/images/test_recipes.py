@@ -9,6 +9,7 @@ from pathlib import Path
 
 import croupier
 import datasets as hugging_face
+import numpy as np
 import pandas as pd
 import pytest
 import timm.data
@@ -26,7 +27,7 @@ from pictures import (
     write_folder,
     write_jpegs,
 )
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
@@ -48,13 +49,18 @@ def by_hand(body, root):
         listing=pd.DataFrame({"file": files, "label": range(N - 1)}),
         t=training(transforms, 6, transforms.ColorJitter(0.3)),
         other=training(v2, 5),
+        modules=torch.nn.Sequential(
+            v2.RandomApply(torch.nn.ModuleList([v2.ColorJitter(0.3)])), *training(v2, 5).transforms
+        ),
         crop=transforms.RandomResizedCrop(8),
         shrink=transforms.Resize((9, 9)),
         flip=transforms.RandomHorizontalFlip(),
         convert=transforms.ToTensor(),
         normalise=transforms.Normalize([0.5], [0.2], inplace=True),
     )
-    type(dataset).__getitem__.__globals__.update(Image=Image, os=os, Path=Path, io=io)
+    type(dataset).__getitem__.__globals__.update(
+        Image=Image, ImageOps=ImageOps, os=os, Path=Path, io=io
+    )
     return dataset
 
 
@@ -73,6 +79,12 @@ OPEN = "x = Image.open(self.root / self.files[i]).convert('RGB')\n"
         "with open(self.root / self.files[i], 'rb') as f:\n    x = Image.open(f).convert('RGB')\n"
         "return self.t(x)",
         "with Image.open(self.root / self.files[i]) as x:\n    return self.t(x.convert('RGB'))",
+        "x = Image.open(f'{self.root}/{self.listing.file[i]}')\n"
+        "if x.mode != 'RGB':\n    x = x.convert('RGB')\nreturn self.t(x)",
+        OPEN + "w, h = x.size\nreturn self.t(x), w / h",
+        OPEN + "return self.t(x.rotate(9))",
+        OPEN + "return self.t(ImageOps.exif_transpose(x))",
+        OPEN + "return self.modules(x)",
         OPEN + "return [self.t(x) for _ in range(3)]",
         OPEN + "a, b = self.other(x), self.t(x)\nreturn b, a, self.convert(self.shrink(x))",
         OPEN + "x = self.shrink(x)\nreturn self.t(x), self.t(x)",
@@ -97,7 +109,6 @@ def test_classes_that_are_one_graph(body, root):
         OPEN + "a, b = self.crop(x), self.crop(x)\nreturn self.t(a), self.t(b)",
         OPEN + "a = self.convert(self.shrink(x))\nreturn a, self.normalise(a)",
         OPEN + "return self.t(x), torch.rand(1)",
-        OPEN + "return self.t(x.rotate(9))",
         "with Image.open(self.root / self.files[i]) as x:\n    pass\n"
         "return self.t(x.convert('RGB'))",
         "x = Image.open(io.BytesIO((self.root / self.files[i]).read_bytes()))\nreturn self.t(x)",
@@ -105,6 +116,50 @@ def test_classes_that_are_one_graph(body, root):
 )
 def test_classes_whose_order_no_graph_would_keep(body, root):
     assert_path(by_hand(body, root), False)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+@pytest.mark.parametrize("handler", ["return self[(i + 1) % len(self)]", "raise"])
+def test_a_file_that_fails_inside_the_transform_fails_after_its_draws(handler, options, tmp_path):
+    body = "try:\n    return self.t(Image.open(self.root / self.files[i]))\nexcept OSError:\n    "
+    dataset = by_hand(body + handler, write_jpegs(tmp_path))
+    broken = tmp_path / dataset.files[2]
+    broken.write_bytes(broken.read_bytes()[:-200])
+
+    def program(data):
+        loader = data.DataLoader(dataset, 3, **options)
+        return [outcome(lambda: list(loader)) for _ in range(3)]
+
+    assert_matches_torch(program)
+
+
+def test_an_image_that_a_kernel_declines_is_still_unread(tmp_path):
+    def thumbnail(image):
+        image.thumbnail((20, 20))
+        return np.asarray(image)
+
+    photograph(200, 300).save(path := tmp_path / "large.jpg")
+    steps = transforms.Compose([transforms.RandomApply([transforms.ColorJitter(0.4)]), thumbnail])
+
+    def program(data):
+        transform = croupier.fuse(steps) if data is croupier else steps
+        return [transform(Image.open(path)) for _ in range(12)]
+
+    assert_matches_torch(program)
+
+
+def test_joined_folders_with_equal_transforms(root):
+    first, second = (datasets.ImageFolder(root, training()) for _ in range(2))
+    assert_path(first + second, True)
+
+    def program(data):
+        second.transform.transforms[1].p = 0.5
+        batches = iter(data.DataLoader(first + second, 2))
+        early = next(batches)
+        second.transform.transforms[1].p = 1
+        return early, list(batches)
+
+    assert_matches_torch(program)
 
 
 def test_reading_a_class_moves_no_file(root):
@@ -225,6 +280,62 @@ def test_threads_keep_the_dataset_as_it_was_when_they_started(is_persistent, roo
         dataset.samples.reverse()
         dataset.transform.transforms[0].size = (5, 5)
         return list(batches), list(loader)
+
+    assert_matches_torch(program)
+
+
+def test_a_thread_that_reads_the_class_again_keeps_its_draws(root):
+    dataset = by_hand(OPEN + "x = self.t(x)\nreturn x, x.median(), i", root)
+    options = {"num_workers": 2, "sampler": list(np.arange(6))}
+    assert_matches_torch(lambda data: list(data.DataLoader(dataset, 2, **options)))
+
+
+def test_a_long_sum_has_the_bits_of_a_workers_one_thread(root):
+    dataset = by_hand(OPEN + "x = self.t(x)\nreturn x.sum(), x.mean()", root)
+    dataset.t = training(transforms, 224)
+    assert workers_of(dataset) == [False, False]
+
+
+def test_persistent_processes_stay_when_threads_could_take_over(tmp_path):
+    dataset, first = datasets.ImageFolder(write_jpegs(tmp_path), training()), tmp_path / "0/0.jpg"
+    sound = first.read_bytes()
+
+    def program(data):
+        first.write_bytes(b"broken")
+        loader = data.DataLoader(dataset, 2, sampler=[2, 3], num_workers=1, persistent_workers=True)
+        early = list(loader)
+        first.write_bytes(sound)
+        return early, list(loader)
+
+    assert_matches_torch(program)
+
+
+def test_an_interrupt_while_threads_finish_the_last_pass(root, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    dataset = datasets.ImageFolder(root, training())
+
+    def program(data):
+        loader = data.DataLoader(dataset, 1, num_workers=2, persistent_workers=True, timeout=20)
+        next(iter(loader))
+        if data is croupier:
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+                patch.setattr("croupier._run.threads._Outstanding._receive", interrupt)
+                iter(loader)
+        batches = iter(loader)
+        return [outcome(batches.__next__) for _ in dataset.samples]
+
+    dataset.samples[1] = ("missing.jpg", 0)  # A thread leaves it to the main one.
+    assert_matches_torch(program)
+
+
+def test_threads_keep_their_working_directory(root, tmp_path, monkeypatch):
+    def program(data):
+        monkeypatch.chdir(root)
+        batches = iter(data.DataLoader(datasets.ImageFolder(".", training()), 1, num_workers=1))
+        monkeypatch.chdir(tmp_path)
+        return list(batches)
 
     assert_matches_torch(program)
 

@@ -46,6 +46,17 @@ def test_an_unedited_script_under_torchrun():
     assert done.stdout.count("passed") == 2
 
 
+def test_an_unedited_trainer_script_has_the_same_losses(tmp_path):
+    script = ["tests/integrations/scripts/unedited_trainer.py", tmp_path]
+    theirs, ours = (
+        subprocess.run([sys.executable, *runner, *script], capture_output=True, text=True)
+        for runner in ([], ["-m", "croupier"])
+    )
+    assert ours.returncode == 0, ours.stderr
+    losses = re.search(r"losses \[(.+, ){11}.+\]", theirs.stdout)[0]
+    assert f"{losses}\nwhole batches 6 of 6" in ours.stdout
+
+
 def test_passes_that_only_some_ranks_make():
     done = launch("tests/integrations/scripts/with_ranks_alone.py", 3)
     assert done.returncode == 0, done.stderr

@@ -18,7 +18,7 @@ LAYERS = [
     {"_run"},
     {"_graph"},
     {"collate", "dataset", "distributed", "sampler"},
-    {"_index", "_images"},
+    {"_index", "_images", "_text", "_files"},
     {"_inputs", "_inspect"},
     {"_torch"},
     {"_core"},

@@ -1,6 +1,7 @@
 """Croupier's own batch samplers, and any batch sampler given as `sampler=`."""
 
 import copy
+import math
 import pickle
 from collections import Counter
 from itertools import chain, islice
@@ -273,3 +274,27 @@ def test_class_batches_reach_every_class_and_item_about_equally():
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_packed_batches_have_each_item_once_within_the_budget(seed):
+    rng = np.random.default_rng(seed)
+    most, multiple, items = int(rng.integers(8, 99)), int(rng.choice([1, 4])), rng.choice([None, 3])
+    lengths = rng.integers(most // multiple * multiple + 1, size=rng.integers(1, 300))
+    sampler = croupier.TokenBudgetBatchSampler(
+        lengths, most, max_batch_size=items, multiple_of=multiple, pack=True, shuffle=seed % 4 > 0
+    )
+    for batches in (list(sampler), list(sampler)):
+        assert len(batches) == len(sampler)
+        assert sorted(at for batch in batches for at in batch) == list(range(len(lengths)))
+        assert all(0 < len(batch) <= (items or math.inf) for batch in batches)
+        assert all((lengths + -lengths % multiple)[batch].sum() <= most for batch in batches)
+
+
+@pytest.mark.parametrize(("mean", "most"), [(5, 2048), (6, 4096), (5.5, 1024), (4, 8192)])
+def test_packing_fills_its_batches_and_mixes_them_anew(mean, most):
+    lengths = np.random.default_rng(0).lognormal(mean, 0.8, 100_000).astype(int).clip(1, most)
+    sampler = croupier.TokenBudgetBatchSampler(lengths, most, pack=True)
+    assert lengths.sum() / (most * len(sampler)) >= 0.995
+    first, second = ({frozenset(batch) for batch in sampler if len(batch) > 1} for _ in range(2))
+    assert len(first & second) < 0.02 * len(first)

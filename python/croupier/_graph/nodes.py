@@ -55,3 +55,5 @@ class Node(NamedTuple):
     line: SourceLine | None = None
     # For a draw: takes those of the whole batch at once, with the same result.
     batched: Callable[..., Any] | None = None
+    # If set, it makes a list of these lists, and could do so for any part of the batch.
+    rows: tuple[Register, ...] = ()

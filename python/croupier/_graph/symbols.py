@@ -223,6 +223,8 @@ class Picture:
     # Its pixels, that file, or else a register with a function that gives each sample's image.
     source: Array | File | Register
     transforms: tuple[Transform, ...] = ()
+    # Adds the node that gives the real images, for code that needs those.
+    reopen: Callable[[], Register] | None = None
 
     @property
     def example(self) -> NoReturn:

@@ -1,7 +1,7 @@
 """The record of a proof: what it asked of the dataset, and the steps that make a batch."""
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -86,10 +86,20 @@ class Trace:
         # Whether a step decodes images, or computes with their pixels.
         self.is_slow_to_read = False
         self.transforms: list[Transform] = []
+        # The dicts that stand for a tokenizer's results. Each has a function that adds the node for
+        # the first sample's real one, or None.
+        self.encodings: list[tuple[dict[str, Any], Callable[[], Register] | None]] = []
+        # The outputs of the nodes that read files or tokenise, which a cache would keep.
+        self.costly: list[Register] = []
+        # For the result of a fragment, the bytes that the first sample has.
+        self.sizes: dict[Register, int] = {}
+        # What some registers held for the first samples.
+        self.rehearsed: dict[tuple[Any, ...], dict[Register, Any]] = {}
         # Whether any other draw was met, even in an attempt that was taken back.
         self.has_met_draw = False
         # Set if only real workers are sure to give the workers' batches: a clause that says why.
         self.need_for_workers: str | None = None
+        self._edited: list[Memory | Shared] = []
         self._symbols: dict[Hashable, Any] = {}
         self._literals: dict[Hashable, Register] = {}
         self._numbers: dict[Any, int] = {}
@@ -171,6 +181,7 @@ class Trace:
         is_setup: bool = False,
         mode: Mode = Mode.BATCH,
         batched: Callable[..., Any] | None = None,
+        rows: Sequence[Register] = (),
     ) -> Register:
         """`function(*given)` for each batch. With `is_view`, the result may lie in the first."""
         inputs = tuple(map(self.register_for, given))
@@ -178,31 +189,59 @@ class Trace:
         # Two draws are never the same one.
         if (key := (function, inputs, mode.draws and len(self.nodes))) not in self.step_keys:
             output = self.step_keys[key] = self.new_register()
-            node = Node(function, inputs, output, mode, self.line, batched)
+            node = Node(function, inputs, output, mode, self.line, batched, tuple(rows))
             (self.setup if is_setup else self.nodes).append(node)
             if is_view:
                 self._viewed[output] = self.owner_of(inputs[0])
         return self.step_keys[key]
+
+    def map(self, function: Callable[..., Any], objects: Register, *given: Any) -> Register:
+        """A step from a list to a list, in which each result depends on its own sample alone."""
+        return self.step(function, objects, *given, rows=[objects])
+
+    def note_edit(self, edited: Memory | Shared) -> None:
+        edited.edits += 1
+        self._edited.append(edited)
+
+    def note_costly(self, register: Register) -> None:
+        self.costly.append(register)
+
+    def is_encoding(self, value: Any) -> bool:
+        return any(value is fields for fields, _ in self.encodings)
 
     def draw_count(self) -> int:
         return sum(node.mode.draws for node in self.nodes)
 
     def after_draws(self, mode: Mode) -> set[Register]:
         """The registers that depend on a draw of this family."""
-        registers: set[Register] = set()
+        return self.after({node.output for node in self.nodes if node.mode is mode})
+
+    def after(self, registers: Iterable[Register]) -> set[Register]:
+        """These, and all that depend on them."""
+        found = set(registers)
         for node in self.nodes:
-            if node.mode is mode or not registers.isdisjoint(node.inputs):
-                registers.add(node.output)
-        return registers
+            if not found.isdisjoint(node.inputs):
+                found.add(node.output)
+        return found
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns the function that takes back every node that is added from now on."""
         growing: list[Any] = [self.nodes, self.setup, self.array_bytes, self.step_keys]
-        growing += [self.inputs, self.operands, self._symbols, self.final_checks, self.transforms]
+        growing += [
+            self.inputs,
+            self.operands,
+            self._symbols,
+            self.final_checks,
+            self.transforms,
+            self.costly,
+        ]
         lengths, unread = list(map(len, growing)), self.unread.copy()
+        edits = len(self._edited)
 
         def go_back() -> None:
             self.unread = unread.copy()
+            while len(self._edited) > edits:
+                self._edited.pop().edits -= 1
             for container, length in zip(growing, lengths, strict=True):
                 while len(container) > length:
                     container.popitem() if type(container) is dict else container.pop()

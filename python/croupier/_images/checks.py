@@ -19,7 +19,10 @@ _FEW_DRAWS, _MANY_DRAWS = 3, 64
 def agrees(kernel: Kernel, steps: list[Any], kind: Kind, *, for_batches: bool) -> bool:
     make, view_of = (kernel.values, _values_of) if for_batches else (kernel, _all_of)
     seeds = _FEW_DRAWS if Trait.DRAWS in kernel.traits else 1
-    return all(_agrees(kernel, make, view_of, steps, _noise(kind, size), seeds) for size in _SIZES)
+    cases = [(size, seeds) for size in _SIZES]
+    # Most draws erase nothing.
+    cases += [(_SIZES[0], _MANY_DRAWS)] if Trait.ERASES in kernel.traits else []
+    return all(_agrees(kernel, make, view_of, steps, _noise(kind, size), n) for size, n in cases)
 
 
 def agrees_on_many_draws(kernel: Kernel, step: Any) -> bool:

@@ -83,24 +83,24 @@ class Fuser:
         """What to call `__getitems__` on."""
         if not _has_global_generator():
             return dataset
-        # It is read at once, since one call serves many samples.
-        return with_fused_transform(dataset, lambda each: [self.fused(each), self.fused(each)][1])
+        return with_fused_transform(dataset, partial(self.fused, serves_many=True))
 
-    def fused(self, callee: Any) -> Any:
+    def fused(self, callee: Any, *, serves_many: bool = False) -> Any:
         """What to call in its place."""
         if (cls := type(callee)) is MethodType:
-            function = self.fused(callee.__func__)
+            function = self.fused(callee.__func__, serves_many=serves_many)
             return callee if function is callee.__func__ else MethodType(function, callee.__self__)
         if cls is BuiltinFunctionType or isinstance(callee, type):
             return callee
         if (known := self._known.get(id(callee))) is None:
             if len(self._known) < _MOST_CALLEES:
                 self._known[id(callee)] = callee, None
-            return callee  # Only what is called again is worth reading.
-        if known[1] is None:
+            if not serves_many or id(callee) not in self._known:
+                return callee  # Only what is called again is worth reading.
+        if known is None or known[1] is None:
             known = self._known[id(callee)] = callee, self._stand_in(callee)
         if (stand_in := known[1]) is _ITS_CALL_METHOD:
-            return self.fused(callee.__call__)
+            return self.fused(callee.__call__, serves_many=serves_many)
         return callee if type(stand_in) is Fused and stand_in.is_idle else stand_in
 
     def _stand_in(self, callee: Any) -> Any:

@@ -17,6 +17,16 @@ _DRAWS = (
 )
 
 
+@contextmanager
+def scratch_generator() -> Iterator[None]:
+    """For a kernel that is only tried out."""
+    token = GENERATOR.set(torch.Generator())
+    try:
+        yield
+    finally:
+        GENERATOR.reset(token)
+
+
 def drawing_as_kernels() -> AbstractContextManager[Any]:
     """Sends the draws of a library's transforms, on this thread, to that generator."""
     generator = GENERATOR.get()

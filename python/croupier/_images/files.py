@@ -1,6 +1,7 @@
 """Reading a batch's image files. Pillow decodes those that Croupier's decoder does not take."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,9 @@ Opener = Callable[[Any], AbstractContextManager[Any]]
 
 # If it is set, each file that Pillow opens is noted in it.
 OPENED_BY_PILLOW: ContextVar[set[Any] | None] = ContextVar("opened_by_pillow", default=None)
+
+# A worker process keeps its own, and so does a thread that takes the place of one.
+WORKING_DIRECTORY = ContextVar("working_directory", default="")
 
 _FILES_AT_ONCE = 256
 
@@ -48,6 +52,8 @@ class Files(NamedTuple):
     def sources(self) -> Iterator[Source]:
         most, start, channels = most_pixels(), 0, CHANNELS_OF_MODE[self.mode or "RGB"]
         while paths := self.paths[start : start + _FILES_AT_ONCE]:
+            if directory := WORKING_DIRECTORY.get():
+                paths = [os.path.join(directory, each) for each in paths]
             jpegs = Jpeg.read(paths, native_threads()) if most else [None] * len(paths)
             start += len(jpegs)
             files = [

@@ -9,7 +9,7 @@ import torch
 
 from croupier._images.kernel import Kernel
 from croupier._images.masks import Annotated
-from croupier._images.pixels import Holder, Kind, kind_of
+from croupier._images.pixels import Kind, kind_of, size_of
 from croupier._images.runs import kernel_for
 from croupier._images.steps.given import Trait, is_v2
 from croupier._images.transforms import TransformWatch, describe, is_library_transform, steps_of
@@ -100,8 +100,7 @@ class _Route:
         if isinstance(kernel := self._kernels[at, end, kind], str):
             return None
         if kernel.length == 1 and Trait.COMPUTES not in kernel.traits:
-            pixels = math.prod(image.size if kind.holder is Holder.PILLOW else image.shape)
-            return kernel if pixels >= _FEWEST_CONVERTED_PIXELS else None
+            return kernel if math.prod(size_of(image)) >= _FEWEST_CONVERTED_PIXELS else None
         return kernel
 
 

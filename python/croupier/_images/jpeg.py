@@ -146,7 +146,7 @@ def lazy_convert(function: object) -> Any:
 def lazy_load(callee: Any) -> Any:
     """What to call in place of `image.load`, or any other callee, if the result is dropped."""
     is_load = type(callee) is MethodType and origin_of(callee.__func__) == _LOAD
-    return int if is_load and _undecoded_of(callee.__self__) else callee
+    return (lambda: None) if is_load and _undecoded_of(callee.__self__) else callee
 
 
 def _convert(convert: Any, image: Any, /, *arguments: Any, **options: Any) -> Any:
@@ -154,3 +154,10 @@ def _convert(convert: Any, image: Any, /, *arguments: Any, **options: Any) -> An
     if not is_plain or (undecoded := _undecoded_of(image)) is None or undecoded.is_converted:
         return convert(image, *arguments, **options)
     return undecoded.converted(arguments[0])
+
+
+def converted_late(image: Any, mode: str | None) -> Any:
+    """A file's image, which needs the file no more. A JPEG's pixels are decoded on first use."""
+    if _undecoded_of(image) is None:
+        image.load()
+    return image if mode is None else _convert(type(image).convert, image, mode)

@@ -3,16 +3,17 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from croupier._core import ImageDraws, ImageKernel
 from croupier._images import builds
-from croupier._images.drawing import GENERATOR
+from croupier._images.drawing import GENERATOR, scratch_generator
 from croupier._images.jpeg import source_of
-from croupier._images.pixels import Holder, Kind, Pixels, Source, is_pillow
+from croupier._images.pixels import Holder, Kind, Pixels, Source, is_pillow, size_of
 from croupier._images.steps.given import Trait
 from croupier._torch.memory import on_heap
 from croupier._torch.workers import THREAD_INFO
@@ -78,13 +79,10 @@ class Kernel:
 
     def size_for(self, size: Sequence[int]) -> tuple[int, ...] | None:
         """That of one result, for an image of this size. Any draws are taken back."""
-        token = GENERATOR.set(torch.Generator())
-        rewind = self.rewinder()
-        try:
+        with scratch_generator():
+            rewind = self.rewinder()
             drawn = draw([(self, 0)], [[Pixels(b"", (size[0], size[1]))]])
-        finally:
             rewind()
-            GENERATOR.reset(token)
         return drawn and tuple(drawn.sizes[0])
 
     def values(self, image: Any) -> Any:
@@ -95,10 +93,12 @@ class Kernel:
     def __call__(self, image: Any) -> Any:
         """None, having drawn nothing, if this image is left to torchvision."""
         rewind = self.rewinder() if Trait.DRAWS in self.traits else None
-        drawn = draw([(self, 0)], columns := [[source_of(image)]])
-        if drawn is None or not self._is_like_torchvisions(drawn, image):
+        # Pillow reads a file late, and an image that is left to torchvision has to stay unread.
+        drawn = draw([(self, 0)], [[Pixels(b"", size_of(image))]])
+        is_taken = drawn is not None and self._is_like_torchvisions(drawn, image)
+        if drawn is None or not is_taken or (source := _readable_source_of(image)) is None:
             return rewind and rewind()
-        result = self._rendered(drawn, columns)
+        result = self._rendered(drawn, [[source]])
         if is_pillow(result) and _KEEPING_INFO.issuperset(drawn.names()):
             result.info = image.info.copy()
         return result
@@ -122,6 +122,21 @@ class Kernel:
         if is_interleaved(self.example):
             out = out.as_strided(out.shape, (1, width * channels, channels))
         return out if type(self.example) is torch.Tensor else out.as_subclass(type(self.example))
+
+
+def _readable_source_of(image: Any) -> Source | None:
+    """For a broken file, the error is put off until torchvision has taken its draws so far."""
+    try:
+        return source_of(image)
+    except Exception as error:
+        image.load = partial(_fail_once, vars(image), error)
+        return None
+
+
+def _fail_once(attributes: dict[str, Any], error: Exception) -> NoReturn:
+    """Pillow itself may not raise it a second time."""
+    del attributes["load"]
+    raise error
 
 
 def is_interleaved(example: Any) -> bool:

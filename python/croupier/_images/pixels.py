@@ -103,6 +103,14 @@ def kind_of(image: Any) -> Kind | None:
     return Kind(holders[len(channels)], max(channels, default=1))
 
 
+def size_of(image: Any) -> tuple[int, int]:
+    """Its height and width."""
+    if is_pillow(image):
+        return image.height, image.width
+    height, width = image.shape[-2:] if isinstance(image, torch.Tensor) else image.shape[:2]
+    return height, width
+
+
 def pixels_of(image: Any) -> Pixels:
     if is_pillow(image):
         # Pillow holds four bytes for each colour pixel, which it copies faster than it packs three.

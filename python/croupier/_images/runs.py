@@ -11,7 +11,7 @@ import torch
 
 from croupier._core import ImageKernel, ImageStep
 from croupier._images import builds, checks
-from croupier._images.drawing import GENERATOR
+from croupier._images.drawing import scratch_generator
 from croupier._images.kernel import Kernel, is_interleaved
 from croupier._images.pixels import Holder, Kind, is_pillow, kind_of, planes_of
 from croupier._images.steps.given import Given, NoKernelError, Trait, is_v2
@@ -32,15 +32,10 @@ def kernel_for(
     other is called, and its result equals torchvision's in all that the next step can see.
     """
     known = tuple(takewhile(bool, descriptions))
-    key = known, kind, for_batches, torch.get_default_dtype()
+    key = known, kind, for_batches, torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
     if (kernel := _KERNELS.get(key)) is None:
-        # Checking must leave no warning behind, and draws only from a generator of its own.
-        token = GENERATOR.set(torch.Generator())
-        try:
-            with silenced():
-                kernel = _KERNELS[key] = _checked_kernel(steps, len(known), kind, for_batches)
-        finally:
-            GENERATOR.reset(token)
+        with scratch_generator(), silenced():
+            kernel = _KERNELS[key] = _checked_kernel(steps, len(known), kind, for_batches)
         if len(_KERNELS) > _MOST_KEPT:
             _KERNELS.popitem(last=False)
     return kernel
@@ -97,7 +92,10 @@ def _kernel_of(run: _Run, steps: list[Any], for_batches: bool) -> Kernel | None:
     for at, given, _ in run.made:
         if Trait.ERASES in given.traits:
             later = [each for place, each in enumerate(steps) if place > at and place not in made]
-            made[at] = _step_for(steps[at], replace(given, later=later))
+            try:
+                made[at] = _step_for(steps[at], replace(given, later=later))
+            except Exception:  # A later step refuses the erased values by themselves.
+                return None
     entries, step = planes_of(example), ImageStep.sequence(list(made.values()))
     table = entries.flatten().view(torch.uint8).numpy().tobytes()
     native = ImageKernel(step, table, len(entries), is_interleaved(example), order, is_fused)
@@ -152,7 +150,7 @@ def _given_to(step: Any, ramp: Any, channels: int) -> Given:
     if not (is_plain and _is_result(ramp, channels)):
         raise NoKernelError
     dtype = getattr(ramp, "dtype", torch.uint8)
-    return Given(channels, is_pillow(ramp), _has_own_bytes(ramp), dtype, _step_for)
+    return Given(channels, is_pillow(ramp), _has_own_bytes(ramp), dtype, type(ramp), _step_for)
 
 
 def _checked_step(transform: Any, given: Given, ramp: Any) -> ImageStep:

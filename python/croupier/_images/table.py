@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import torch
+
 from croupier._images.steps import blur, colour, containers, erasing, geometry, policies, timm
 from croupier._images.steps.given import StepMaker
 
@@ -20,7 +22,9 @@ _FILL = " fill _fill"
 _POLICY = " interpolation _AUGMENTATION_SPACE" + _FILL
 
 OF_TORCHVISION = {
-    **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage", "ToPureTensor"), Row()),
+    **dict.fromkeys(("ToTensor", "PILToTensor", "ToImage"), Row()),
+    # Alone, a mask that is a plain tensor would be taken for the image.
+    "ToPureTensor": Row(suits_masks=False),
     "ToPILImage": Row("mode"),
     "ToDtype": Row("dtype scale"),
     "ConvertImageDtype": Row("dtype"),
@@ -55,7 +59,7 @@ OF_TORCHVISION = {
     ),
     "TrivialAugmentWide": Row("num_magnitude_bins" + _POLICY, policies.trivial_augment, False),
     "Compose": Row("transforms", containers.compose),
-    "RandomApply": Row("transforms p", containers.random_apply),
+    "RandomApply": Row("transforms p _modules", containers.random_apply),
     "RandomChoice": Row("transforms p", containers.random_choice),
 }
 OF_TIMM = {
@@ -72,6 +76,7 @@ OF_TIMM = {
         False,
     ),
 }
+OF_TORCH = dict.fromkeys((torch.nn.Sequential, torch.nn.ModuleList), Row("_modules"))
 # timm's policies are made of these.
 PARTS = {
     "AugmentOp": Row(

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from croupier._images.table import DRAWING, FUNCTIONS, METHODS, OF_TIMM, OF_TORCHVISION, PARTS, Row
+from croupier._images.table import (
+    DRAWING,
+    FUNCTIONS,
+    METHODS,
+    OF_TIMM,
+    OF_TORCH,
+    OF_TORCHVISION,
+    PARTS,
+    Row,
+)
 from croupier._inspect.samples import is_builtin_container, leaves_of
 from croupier._torch.unpatched import is_from
 
@@ -29,12 +38,16 @@ class Description(NamedTuple):
 
 
 def is_library_transform(value: object) -> bool:
+    if type(value) is torch.nn.Sequential:
+        return len(value) > 0 and all(map(is_library_transform, value))
     module = str(type(value).__module__)
     return module.startswith("torchvision.transforms.") or module in _TIMM
 
 
 def row_of(step: object) -> Row | None:
     cls = type(step)
+    if cls in OF_TORCH:
+        return OF_TORCH[cls]
     if cls.__module__ in _TIMM:
         return OF_TIMM.get(cls.__name__) or PARTS.get(cls.__name__)
     return OF_TORCHVISION.get(cls.__name__) if is_library_transform(step) else None
@@ -48,10 +61,19 @@ def draws(step: object) -> bool:
 
 def steps_of(transform: Any) -> list[Any]:
     """The transforms that run, in order, with each `Compose` opened."""
+    if type(transform) is torch.nn.Sequential and _is_as_shipped(transform):
+        return [step for each in transform for step in steps_of(each)]
     is_compose = type(transform).__name__ == "Compose" and _is_as_shipped(transform)
     if not is_compose or type(transform.transforms) not in (list, tuple):
         return [transform]
     return [step for each in transform.transforms for step in steps_of(each)]
+
+
+def is_lambda(step: Any) -> bool:
+    """v1's, which only calls its function. That of v2 first looks at the input's type."""
+    cls = type(step)
+    is_named = (cls.__module__, cls.__name__) == ("torchvision.transforms.transforms", "Lambda")
+    return is_named and _is_of_library(cls.__call__)
 
 
 def describe(steps: list[Any]) -> tuple[Description | None, ...]:

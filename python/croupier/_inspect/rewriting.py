@@ -60,3 +60,9 @@ def bound(code: CodeType, model: FunctionType, hidden: Mapping[str, object]) -> 
     function = FunctionType(code, model.__globals__, None, model.__defaults__, closure)
     function.__kwdefaults__ = model.__kwdefaults__
     return function
+
+
+def with_globals(function: Any, **names: Any) -> FunctionType:
+    """A twin that finds these in place of some of its module's names."""
+    code, defaults = function.__code__, function.__defaults__
+    return FunctionType(code, function.__globals__ | names, None, defaults, function.__closure__)

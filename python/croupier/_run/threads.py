@@ -15,6 +15,7 @@ from typing import Any, Self
 import torch
 
 from croupier._images.drawing import GENERATOR, as_global
+from croupier._images.files import WORKING_DIRECTORY
 from croupier._index.seeding import Generators
 from croupier._index.torch_draws import seeded_generator
 from croupier._run.executor import Work, WorkerSlot
@@ -35,13 +36,13 @@ Job = Callable[[], object]
 class ThreadPool:
     """Its underscored names are those of torch's pool, which the loader's iterator passes on."""
 
-    def __init__(self, dataset: Any, count: int, seed: int) -> None:
+    def __init__(self, dataset: Any, count: int, seed: int, directory: str) -> None:
         self._owner, self._shutdown = os.getpid(), False
         self._jobs: list[queue.SimpleQueue[Job | None]] = []
         self._workers: list[threading.Thread] = []
         self.init_errors: dict[int, Exception] = {}
         self.generators = [seeded_generator(seed + worker) for worker in range(count)]
-        # Each waits for its own while the main thread draws from its generator.
+        # A thread waits on its semaphore while the main thread borrows its generator.
         self.go_on = [threading.Semaphore(0) for _ in range(count)]
         for worker, generator in enumerate(self.generators):
             info = thread_info(worker, count, seed + worker, dataset)
@@ -49,7 +50,7 @@ class ThreadPool:
             # A daemon, so that a read which hangs cannot keep the process from ending.
             thread = threading.Thread(
                 target=_serve,
-                args=(info, generator, jobs),
+                args=(info, generator, directory, jobs),
                 name=f"croupier worker {worker}",
                 daemon=True,
             )
@@ -102,9 +103,12 @@ class ThreadPool:
             self._shutdown_workers()
 
 
-def _serve(info: Any, generator: torch.Generator, jobs: queue.SimpleQueue[Job | None]) -> None:
+def _serve(
+    info: Any, generator: torch.Generator, directory: str, jobs: queue.SimpleQueue[Job | None]
+) -> None:
     THREAD_INFO.set(info)
     GENERATOR.set(generator)
+    WORKING_DIRECTORY.set(directory)
     while job := jobs.get():
         job()
         del job
@@ -115,6 +119,7 @@ def _leave_worker() -> None:
     if THREAD_INFO.get() is not None:
         THREAD_INFO.set(None)
         GENERATOR.set(torch.default_generator)
+        WORKING_DIRECTORY.set("")
 
 
 if hasattr(os, "register_at_fork"):
@@ -152,20 +157,20 @@ class ThreadExecutor:
 
     def run(self, work: Work, slot: WorkerSlot) -> Iterator[Any]:
         pool, options = slot.pool, (len(self.fetchers), self.worker_init_fn)
-        finish_last_pass, slot.finish_last_pass = slot.finish_last_pass, None
         if type(pool) is ThreadPool and pool.is_reusable and slot.pool_options == options:
-            if finish_last_pass is not None:
-                finish_last_pass()
+            if slot.finish_last_pass is not None:
+                slot.finish_last_pass()
             tasks = work.tasks()
         else:
             tasks, seed = tasks_as_for_workers(work)
-            slot.pool = pool = ThreadPool(self.dataset, len(self.fetchers), seed)
+            directory = os.getcwd() if self.fetchers[0].stands_in else ""
+            slot.pool = pool = ThreadPool(self.dataset, len(self.fetchers), seed, directory)
             slot.pool_options, slot.has_drawn_seed = options, True
             if self.worker_init_fn is not None:
                 pool.initialise(self.worker_init_fn, self.timeout)
         outstanding = _Outstanding(self, pool)
-        if self.draws_in_turn and self.is_persistent:
-            slot.finish_last_pass = outstanding.finish
+        is_needed_later = self.draws_in_turn and self.is_persistent
+        slot.finish_last_pass = outstanding.finish if is_needed_later else None
         return _ThreadedPass(self, pool, outstanding, tasks)
 
 
@@ -190,7 +195,7 @@ class _Outstanding:
         )
 
     def take(self) -> tuple[int, Result | Task]:
-        """The next result to hand over, after its worker."""
+        """The worker that has made the next result, and that result."""
         in_order, oldest = self._executor.in_order, next(iter(self.workers))
         while not (oldest in self._ready if in_order else self._ready):
             self._receive()

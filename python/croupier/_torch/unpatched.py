@@ -3,6 +3,7 @@
 All go by the module whose globals a function has, which `functools.wraps` cannot copy.
 """
 
+from functools import lru_cache
 from types import FunctionType, ModuleType
 
 
@@ -15,7 +16,14 @@ def origin_of(function: object) -> tuple[str, str]:
 
 def is_from(function: object, *packages: str) -> bool:
     """Whether one of these modules, or one inside them, has defined it."""
-    return f"{origin_of(function)[0]}.".startswith(tuple(f"{each}." for each in packages))
+    if type(function) is not FunctionType:
+        return False
+    return _is_within(str(function.__globals__.get("__name__")), packages)
+
+
+@lru_cache(maxsize=1024)
+def _is_within(module: str, packages: tuple[str, ...]) -> bool:
+    return f"{module}.".startswith(tuple(f"{each}." for each in packages))
 
 
 def unpatched(owner: type | ModuleType | None, name: str) -> object:

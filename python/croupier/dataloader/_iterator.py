@@ -78,7 +78,7 @@ class LoaderIterator(TorchIterator):
         given: Any = self._pipeline.given_batches
         if given is not None:
             given._reset(loader, first_iter)
-        self._start(loader._croupier_pipeline(given, self._pipeline.plan.workers_copy))
+        self._start(loader._croupier_pipeline(given, self._pipeline.plan))
 
     @property
     def _workers(self) -> Sequence[Any]:

@@ -275,14 +275,17 @@ class DataLoader(HookedLoader[T_co], DropIn):
         return batches
 
     def _croupier_pipeline(
-        self, batches: Iterator[Any] | None, kept_copy: WorkersCopy | None = None
+        self, batches: Iterator[Any] | None, last: PassPlan | None = None
     ) -> Pipeline:
-        """`kept_copy` is what persistent workers would still have."""
+        """`last` is the plan of the pass before, if its workers persist."""
+        kept_copy = last and last.workers_copy
         if kept_copy and kept_copy.given_collate_fn is not unwrapped(self.collate_fn):
             kept_copy = None
         measurement, plan = Measurement(), self._croupier_plan(kept_copy)
         if kept_copy is not None and not plan.workers.stands_in:
             plan = self._croupier_plan()
+        if plan.workers.stands_in and last and last.workers.processes == plan.workers.asked:
+            plan = plan._replace(workers=last.workers)
         if plan.workers.stands_in and plan.workers_copy is None and batches is None:
             assert plan.compiled is not None
             plan = self._croupier_plan(WorkersCopy.of(self.dataset, plan.collate_fn, plan.compiled))

@@ -16,7 +16,7 @@ from croupier._resume.blocks import Blocks
 from croupier._resume.epochs import distributed_within
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.tasks import is_builtin_collate, may_draw
-from croupier._run.trial import runs_without_python
+from croupier._run.trial import why_threads_would_queue
 from croupier._run.workers_copy import WorkersCopy, why_not_copied
 from croupier._torch.loader import (
     HookedLoader,
@@ -178,7 +178,7 @@ def plan_pass(
     is_resumable: bool,
     workers_copy: WorkersCopy | None = None,
 ) -> PassPlan:
-    """It runs none of the dataset's code, and draws no random number."""
+    """It may try a few samples, but runs no code that has an effect, and takes no draw."""
     dataset, source = loader.dataset, source_of(index_sampler_of(loader))
     if workers_copy is not None:
         dataset, collate_fn = workers_copy.dataset, workers_copy.collate_fn
@@ -251,8 +251,8 @@ def _workers(loader: HookedLoader[Any], plan: PassPlan, is_threaded: bool) -> Wo
         return Workers(count, stands_in=not is_threaded)
     if is_threaded:
         return started._replace(need=need)
-    if plan.workers_copy is None and not runs_without_python(plan.dataset, compiled):
-        return started._replace(need="its images need Pillow, which threads would take turns at")
+    if plan.workers_copy is None and (why := why_threads_would_queue(plan.dataset, compiled)):
+        return started._replace(need=why)
     return Workers(count, threads=count, stands_in=True, need=need)
 
 

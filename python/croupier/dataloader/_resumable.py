@@ -161,7 +161,7 @@ class ResumableDataLoader(DataLoader[T_co]):
             self._croupier_epochs.await_pass(iterator)
         return iterator
 
-    def _croupier_pipeline(self, batches: Iterator[Any] | None, kept_copy: Any = None) -> Pipeline:
+    def _croupier_pipeline(self, batches: Iterator[Any] | None, last: Any = None) -> Pipeline:
         self.__require_order()
         self.__progress()
         if batches is not None:
@@ -169,7 +169,7 @@ class ResumableDataLoader(DataLoader[T_co]):
                 raise version_error("ResumableDataLoader", lack)
             reason = why_torch_fetches(self) or "torch's _get_iterator is patched or replaced"
             raise RuntimeError(f"ResumableDataLoader cannot follow its position, since {reason}")
-        return super()._croupier_pipeline(batches, kept_copy)
+        return super()._croupier_pipeline(batches, last)
 
 
 # For integrations: every loader, and functions that may refuse to save one's state.

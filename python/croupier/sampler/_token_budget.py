@@ -17,6 +17,7 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
     """Batches of items of similar length, each item once.
 
     With lengths rounded up to `multiple_of`, batch size times longest item is within `max_tokens`.
+    With `pack`, the sum of the lengths is, and a batch has items of any lengths.
     With `shuffle`, each pass has other batches in another order, but always as many.
 
     >>> list(TokenBudgetBatchSampler([8, 2, 2, 2], max_tokens=8, shuffle=False))
@@ -24,6 +25,8 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
     """
 
     lengths: Any
+    pack: bool = False
+    _known_len: int | None
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
         *,
         max_batch_size: int | None = None,
         multiple_of: int = 1,
+        pack: bool = False,
         shuffle: bool = True,
         generator: torch.Generator | None = None,
     ) -> None:
@@ -39,6 +43,7 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
         self.max_tokens = max_tokens
         self.max_batch_size = max_batch_size
         self.multiple_of = multiple_of
+        self.pack = pack
         self.shuffle = shuffle
         self.generator = generator
         self._budget()
@@ -52,7 +57,7 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
         def __setattr__(self, name: str, value: Any) -> None:
             if name == "lengths":
                 value = counts_for_each(value, name, 0, 2**32 - 1)
-            if name in ("lengths", "max_tokens", "max_batch_size", "multiple_of"):
+            if name in ("lengths", "max_tokens", "max_batch_size", "multiple_of", "pack"):
                 self._known_len = None
             super().__setattr__(name, value)
 
@@ -77,8 +82,10 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
         return min(tokens, ENDLESS), min(items, ENDLESS), min(multiple, ENDLESS)
 
     def _stream(self, key: int | None) -> tuple[Stream, IndexArray]:
-        stream, sizes = token_batch_stream(self.lengths.astype(np.uint32), *self._budget(), key)
-        self._known_len: int | None = len(sizes)
+        stream, sizes = token_batch_stream(
+            self.lengths.astype(np.uint32), *self._budget(), bool(self.pack), self._known_len, key
+        )
+        self._known_len = len(sizes)
         return stream, sizes
 
     def __len__(self) -> int:
@@ -93,9 +100,8 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
 
     def _settings(self) -> str:
         budget, shuffle = self._budget(), bool(self.shuffle)
-        return settings_text(
-            "TokenBudgetBatchSampler", lengths=self.lengths, budget=budget, shuffle=shuffle
-        )
+        name = "TokenBudgetBatchSampler" + " with pack" * bool(self.pack)
+        return settings_text(name, lengths=self.lengths, budget=budget, shuffle=shuffle)
 
     def _length_mismatch(self, samples: int) -> str | None:
         return one_each_mismatch(self, "lengths", samples)

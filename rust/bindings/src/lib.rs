@@ -1,5 +1,6 @@
 //! `croupier._core`: converts arguments, releases the GIL and calls the kernels.
 
+mod cache;
 mod cached;
 mod collate;
 mod column_builder;
@@ -21,6 +22,7 @@ mod torch;
 mod _core {
     #[pymodule_export]
     use crate::{
+        cache::stamps,
         collate::{
             dict_columns, join_numbers, pad_tensors, pick_numbers, sequence_columns, spread_rows,
             stack_arrays, stack_scalars, stack_tensors, write_numbers,

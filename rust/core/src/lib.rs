@@ -21,6 +21,8 @@ mod memory;
 mod pass;
 mod priorities;
 pub mod random;
+#[cfg(unix)]
+pub mod stamp;
 mod stratify;
 pub mod stream;
 mod sums;

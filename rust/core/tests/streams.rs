@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use croupier_core::random::{Mt19937, SeededSource};
 use croupier_core::stream::{
     self, AliasDraws, AliasTable, Budget, Chain, ClassBatches, FewDraws, IndexStream, Interleave,
-    LazyShuffle, Ranges, RotateRounds, Sequential, Shard, TokenBatches, UniformDraws,
+    LazyShuffle, Packer, Ranges, RotateRounds, Sequential, Shard, TokenBatches, UniformDraws,
     WeightedOrder,
 };
 use croupier_core::{ClassPools, Error, Interrupt, Pass, Threads, Weights};
@@ -55,6 +55,9 @@ fn every_stream(n: usize, seed: u32) -> Vec<Box<dyn IndexStream>> {
             Interleave::new(Ranges::new(&[1, n, 5 * n]).unwrap(), shares, 9 * n, key).unwrap(),
         ),
         Box::new(ClassBatches::new(pools(), two, two, 4 * n, key, never).unwrap()),
+        Box::new(
+            Packer::new(&classes, budget, never).unwrap().batches(0, Some(key), never).unwrap(),
+        ),
         Box::new(TokenBatches::new(&classes, budget, Some(key), never).unwrap()),
         Box::new(FewDraws::new(weights, n / 16, key, never).unwrap().unwrap()),
         shuffle(n, 2 * n + 3, seed),

@@ -4,6 +4,7 @@ from typing import Any
 
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.front.collate import read_collate
+from croupier._graph.front.collators import stand_in_for
 from croupier._graph.front.containers import compile_dataset
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
 from croupier._graph.lower.structure import fields_in
@@ -33,8 +34,9 @@ def compile_batches(
         return compiled(layout)
     if takes_columns(collate_fn):
         return compiled(BatchLayout.COLUMNAR)
-    reading = read_collate(collate_fn)
-    if reading.only_collates:
+    if (stand_in := stand_in_for(collate_fn)) is not None:
+        (result := compiled(BatchLayout.COLUMNAR)).collate = stand_in
+    elif (reading := read_collate(collate_fn)).only_collates:
         (result := compiled(layout)).collate = reading.for_batches()
     else:
         result = compiled(BatchLayout.COLUMNAR)

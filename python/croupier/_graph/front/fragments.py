@@ -11,21 +11,24 @@ import textwrap
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
 from itertools import repeat
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 
+from croupier._files.readers import is_pure_on_images, reader_for
 from croupier._graph.front.objects import value_of
 from croupier._graph.front.syntax import loaded_in, stored_in
 from croupier._graph.nodes import GuardFailedError, Mode
-from croupier._graph.ops import draws, pure, table
+from croupier._graph.ops import draws, hdf5, pure, table
 from croupier._graph.ops.each import is_plain
 from croupier._graph.ops.items import checked
 from croupier._graph.probes import Guard, is_constant
-from croupier._graph.symbols import Array, BoundFunction, Item, Shared, UnprovenError
+from croupier._graph.symbols import Array, BoundFunction, Item, Picture, Shared, UnprovenError
 from croupier._graph.trace import Trace
+from croupier._images.pixels import is_pillow
+from croupier._torch.unpatched import is_from
 
 _KNOWN_SYNTAX = (
     *(ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.Starred, ast.Slice, ast.Subscript),
@@ -40,7 +43,7 @@ _KNOWN_SYNTAX = (
     ),
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.comprehension, ast.keyword),
     *(ast.Lambda, ast.arguments, ast.arg, ast.If, ast.For, ast.While, ast.Assign, ast.AugAssign),
-    *(ast.Expr, ast.Pass, ast.Break, ast.Continue, ast.Return),
+    *(ast.Expr, ast.Pass, ast.Break, ast.Continue, ast.Return, ast.withitem),
     *(ast.Load, ast.Store, ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
 _NEW_VALUES = (
@@ -74,6 +77,7 @@ class Fragment(NamedTuple):
     mode: Mode
     # For each call that draws: the function's name, and the generator unless it is torch's.
     draws: dict[ast.Call, tuple[str, Any]]
+    reads: bool = False
 
 
 class Cutter(ast.NodeTransformer):
@@ -104,7 +108,7 @@ class Cutter(ast.NodeTransformer):
         self._assigned: set[str] = set()
         # For each variable that has a value already, the parameter that brings it.
         self._starts: dict[str, ast.Name] = {}
-        self._depth = 0
+        self._depth, self._reads = 0, False
 
     def expression(self, node: ast.expr) -> Fragment:
         self._locals = stored_in([node], self._known)
@@ -168,9 +172,12 @@ class Cutter(ast.NodeTransformer):
         ]
         function = _function_of(", ".join(names), "\n".join(lines))
         mode = next(iter(families), Mode.EACH)
+        reads = self._reads or any(
+            hdf5.is_object(value_of(each)) for each in self._symbols.values()
+        )
         are_new = {name: is_new for name, (_, is_new) in outputs.items()}
         return Fragment(
-            function, list(self._symbols.values()), are_new, edited_at, mode, self._draws
+            function, list(self._symbols.values()), are_new, edited_at, mode, self._draws, reads
         )
 
     def _parameter(self, symbol: Any) -> ast.Name:
@@ -249,6 +256,18 @@ class Cutter(ast.NodeTransformer):
         twin.body.insert(0, ast.parse("if not _next(_turns, 0): raise _guard_failed").body[0])
         return twin
 
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        """It may close only what it has opened itself."""
+        items = list(map(self.visit, node.items))
+        if not all(self._is_read(each.context_expr) for each in items):
+            raise UnprovenError("a with statement is not on a file")
+        self._borrowed |= stored_in(node.items, {})
+        return ast.With(items, list(map(self.visit, node.body)))
+
+    def _is_read(self, node: ast.expr) -> bool:
+        function = self._symbol_of(node.func) if isinstance(node, ast.Call) else None
+        return is_from(function, "croupier._files")
+
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         return ast.Assert(self.visit(node.test)) if __debug__ else ast.Pass()
 
@@ -314,6 +333,10 @@ class Cutter(ast.NodeTransformer):
                 is_generator and node.func.attr != "choice"
             )
         function = self._symbols.get(getattr(node.func, "id", ""))
+        # What Pillow gives may lie in its argument.
+        is_opencv = type(function) is BuiltinFunctionType and is_pure_on_images(function, 0)
+        if self._is_read(node) or is_opencv:
+            return True
         return is_constant(function) and (
             pure.FUNCTIONS.get(function, False) or function in draws.OF_TORCH
         )
@@ -353,6 +376,11 @@ class Cutter(ast.NodeTransformer):
         ):
             _refuse_positional_output(known, count)
             return self._unchecked_parameter(known)
+        if (reader := reader_for(known)) is not None:
+            self._reads = True
+            return self._unchecked_parameter(reader)
+        if is_pure_on_images(known, count):
+            return self._unchecked_parameter(known)
         return self._helper(function)
 
     def _draw(self, call: ast.Call, generator: Any, name: str) -> ast.expr:
@@ -369,13 +397,19 @@ class Cutter(ast.NodeTransformer):
             self._rely_on_type(owner)
         if name in pure.WRITING_METHODS and count == 1:
             raise UnprovenError(f"the method {name} may write a file", None)
-        if name in pure.EDITING_METHODS and not is_tensors_own:
+        if name == "resize" and (self._is_new(owner) or self._is_image(owner)):
+            pass  # An array's works in place.
+        elif name in pure.EDITING_METHODS and not is_tensors_own:
             self._edit(owner)
         elif not (name in pure.METHODS or is_tensors_own):
             raise UnprovenError(f"the method {name} is not known")
         elif not torch.is_tensor(self._example_of(owner)):
             _refuse_positional_output(getattr(np, name, None), count + 1)
         return ast.Attribute(owner, name, ast.Load())
+
+    def _is_image(self, node: ast.expr) -> bool:
+        self._rely_on_type(node)
+        return type(self._symbol_of(node)) is Picture or is_pillow(self._example_of(node))
 
     def _helper(self, callee: Any) -> ast.expr:
         """A function of the user's is cut out too. Its arguments are plain data, like any value."""

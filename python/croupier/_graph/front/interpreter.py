@@ -4,6 +4,7 @@ import ast
 import builtins
 import io
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
@@ -19,9 +20,15 @@ from croupier._graph.front.calls import MAPPING_METHODS, Builtins
 from croupier._graph.front.fragments import Cutter, Scope
 from croupier._graph.front.frames import Frame, containers_in, saved_contents
 from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
-from croupier._graph.front.per_sample import DependentDrawError, drawn_at_once, run_for_each
+from croupier._graph.front.per_sample import (
+    DependentDrawError,
+    drawn_at_once,
+    run_for_each,
+    tokenizer_for_each,
+    transform_as_fragment,
+)
 from croupier._graph.front.syntax import names_read_outside, operands_of
-from croupier._graph.ops import arithmetic, branches, images, pictures
+from croupier._graph.ops import arithmetic, branches, images, pictures, text
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate
 from croupier._graph.probes import MISSING, Guard, is_constant
@@ -38,6 +45,7 @@ from croupier._graph.symbols import (
 from croupier._graph.trace import Trace
 from croupier._inspect.samples import parts_of
 from croupier._inspect.source_code import definition_of, is_installed, runs_later
+from croupier._text.tokenizers import is_tokenizer
 
 _MOST_NODES = 20_000
 _DEEPEST_CALL = 12
@@ -85,8 +93,14 @@ class Interpreter:
                 return self.call(callee.function, callee.receiver, *arguments, **options)
         if type(callee) is Method and type(callee.owner) is Picture:
             return pictures.converted(self._trace, callee.owner, *arguments, **options)
+        if is_tokenizer(value_of(callee)):
+            callee = self.objects.attribute(callee, "__call__")
+        if type(callee) is Method and is_tokenizer(value_of(callee.owner)):
+            if callee.name in text.BATCHED_METHODS:
+                return text.tokenized(self._trace, *callee, *arguments, **options)
+            return tokenizer_for_each(self._trace, callee, arguments, options, self._frames)
         if images.is_transform(callee):
-            return images.transformed(self._trace, callee, *arguments, **options)
+            return self._transformed(callee, *arguments, **options)
         if (function := pictures.function_for(callee)) is not None:
             return function(self._trace, *arguments, **options)
         if type(callee) is Method:
@@ -108,6 +122,22 @@ class Interpreter:
         ):
             return self.call(method, *arguments, **options)
         raise UnprovenError(f"{getattr(value, '__name__', 'a call')} is not a known operation")
+
+    def _transformed(self, transform: Shared, image: Any, *others: Any) -> Any:
+        trace, go_back = self._trace, self._trace.checkpoint()
+        if others:
+            raise UnprovenError("a transform is given more than an image")
+        if (parts := images.parts_around_own_code(trace, transform)) is not None:
+            for part in parts:
+                image = self.call(part, image)
+            return image
+        try:
+            return images.transformed(trace, transform, image)
+        except UnprovenError:
+            go_back()
+            if (fragment := transform_as_fragment(trace, transform, image)) is None:
+                raise
+        return run_for_each(trace, fragment, self._frames)[""]
 
     def _frame_for(self, function: Any) -> Frame:
         code, files = value_of(function).__code__, [each.code.co_filename for each in self._frames]
@@ -354,6 +384,10 @@ class Interpreter:
                     self._assign(frame, target, opened)
                 jump, file.is_closed = self._block(frame, body), True
                 return jump
+            case ast.Import([ast.alias(name, alias)]) if alias or "." not in name:
+                if (module := self.objects.entry(sys.modules, name)) is MISSING:
+                    raise UnprovenError(f"{name} is not imported yet", None)
+                self._assign(frame, ast.Name(alias or name), module)
             case ast.Assert(test) if self._holds(frame, test):
                 pass
             case ast.Assert() | ast.Raise():
@@ -488,7 +522,8 @@ class Interpreter:
                 dicts = [self._dict(inner, [key], [value]) for inner in self._loop(frame, loops)]
                 return {name: part for each in dicts for name, part in each.items()}
             case ast.JoinedStr(parts):
-                return "".join(self._values(frame, parts))
+                # A piece is no expression by itself, so none can be a fragment.
+                return "".join(self._batched_value(frame, each) for each in parts)
             case ast.FormattedValue(value, -1, None):
                 return format(self._trace.constant(self._value(frame, value)))
         raise UnprovenError("this kind of expression is not known")

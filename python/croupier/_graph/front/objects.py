@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from croupier._graph.examples import ARRAY_TYPES, shape_of
-from croupier._graph.ops import dataframes, items, ragged, rules, shapes
+from croupier._graph.ops import dataframes, items, ragged, rules, shapes, text
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.subscripts import DICTS, is_data, subscript
 from croupier._graph.ops.table import METHODS, OPERATOR_METHODS
@@ -30,6 +30,7 @@ from croupier._graph.symbols import (
     UnprovenError,
 )
 from croupier._graph.trace import Trace
+from croupier._text.tokenizers import is_tokenizer
 
 _PLAIN_LOOKUPS = [
     vars(cls).get("__getattribute__") for cls in (object, dict, list, tuple, SimpleNamespace)
@@ -98,6 +99,12 @@ class Objects:
             return Method(owner, name)
         if isinstance(owner, PER_SAMPLE):
             return self._of_sample(owner, name)
+        if type(owner) is dict and trace.is_encoding(owner):
+            if name not in (*owner, "items", "keys", "values", "get", "pop", "update"):
+                raise UnprovenError(f"a tokenizer's {name} is not known")
+            return owner.get(name) or Method(owner, name)
+        if is_tokenizer(value):
+            return self._of_tokenizer(owner, name)
         if type(owner) is not Shared or type(value) in (list, tuple, *DICTS):
             return self._of_plain_value(owner, name)
         if type(value) in ARRAY_TYPES or dataframes.is_table(value):
@@ -150,6 +157,14 @@ class Objects:
             return self._bound(in_class, owner, name)
         fallback = self.special(owner, "__getattr__")
         return MISSING if fallback is MISSING else self._call(fallback, name)
+
+    def _of_tokenizer(self, owner: Shared, name: str) -> Any:
+        text.require_known(self._trace, owner)
+        if name in text.BATCHED_METHODS + text.PURE_METHODS and hasattr(owner.value, name):
+            return Method(owner, name)
+        if not text.is_setting(name):
+            raise UnprovenError(f"a tokenizer's {name} is not known")
+        return self._trace.ask(Guard.RECOMPUTED, getattr, owner, name, name=name)
 
     def _bound(self, found: Any, owner: Any, name: str) -> Any:
         trace, value = self._trace, value_of(found)
@@ -334,6 +349,8 @@ class Objects:
 
     def type_of(self, symbol: Any) -> type:
         """For a sample's object, the proof then holds for that type alone."""
+        if self._trace.is_encoding(symbol):
+            return text.encoding_class()  # type: ignore[no-any-return]
         if type(symbol) is Picture and symbol.kind and not symbol.transforms:
             return sys.modules["PIL.Image"].Image  # type: ignore[no-any-return]
         if type(symbol) is Item:

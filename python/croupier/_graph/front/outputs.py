@@ -1,5 +1,6 @@
 """The steps that turn what `__getitem__` returns into what collating it would give."""
 
+import copy
 from collections import Counter
 from collections.abc import Hashable
 from functools import partial
@@ -69,20 +70,25 @@ class Outputs:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._is_columnar = trace, trace.context.layout is BatchLayout.COLUMNAR
         self._delivered: set[Register] = set()
+        self._has_encoding = False
         # By path, the fields that are not containers.
         self._fields: dict[tuple[Hashable, ...], Any] = {}
 
     def leaves(self) -> tuple[structure.Leaf, ...]:
         fields = self._fields.values()
         memories = Counter(each.memory for each in fields if type(each) is Array)
-        return tuple(
+        leaves = (
             structure.Leaf(path, *_facts_of(each, memories)) for path, each in self._fields.items()
+        )
+        # A tokenizer's real result also knows its words and their places.
+        return tuple(
+            each._replace(is_exact=False) if self._has_encoding else each for each in leaves
         )
 
     def are_made_one_by_one(self) -> bool:
         """Whether the graph would only call the user's lines on the items of lists, and stack."""
         trace, fields = self._trace, self._fields.values()
-        if self._is_columnar or any(each.layout for each in trace.inputs):
+        if self._is_columnar or trace.costly or any(each.layout for each in trace.inputs):
             return False
         is_batched = any(type(each) in (Array, Rendered) for each in fields)
         has_arrays = any(
@@ -101,9 +107,13 @@ class Outputs:
             parts, texts = zip(*(self.of(each, (*path, key)) for key, each in entries), strict=True)
             build = _records if self._is_columnar else _dict_of if keys else _list_of
             text = ", ".join(map("{!r}: {}".format, keys, texts) if keys else texts)
-            return trace.step(
-                build, type(sample), keys, *parts
-            ), f"{{{text}}}" if keys else f"({text})"
+            batch = trace.step(build, type(sample), keys, *parts)
+            for fields, first in trace.encodings:
+                if fields is sample:
+                    if first is None:
+                        raise UnprovenError("it returns what a chat template gives")
+                    batch, self._has_encoding = trace.step(_as_encoding, first(), batch), True
+            return batch, f"{{{text}}}" if keys else f"({text})"
         self._fields[path] = sample = as_array(trace, sample) if type(sample) is Cells else sample
         if type(sample) is Rendered:
             trace.sample_types.add(torch.Tensor)
@@ -144,7 +154,7 @@ class Outputs:
         trace, example = self._trace, _collatable(self._trace, array)
         shape, form, register = shape_of(example), form_of(example), array.register
         is_channels_last = _is_channels_last(trace, example)
-        if (form is Form.PYTHON and len(shape) > 1) or (is_channels_last and self._is_columnar):
+        if is_channels_last if self._is_columnar else form is Form.PYTHON and len(shape) > 1:
             raise UnprovenError("it returns nested lists, or a channels-last array for collate_fn")
         is_taken = trace.owner_of(register) in self._delivered
         self._delivered.add(trace.owner_of(register))
@@ -232,3 +242,9 @@ def _dict_of(_: type, keys: tuple[Any, ...], *parts: Any) -> dict[Any, Any]:
 
 def _records(cls: type, keys: tuple[Any, ...] | None, *parts: Any) -> Records:
     return Records(cls(parts if keys is None else zip(keys, parts, strict=True)))
+
+
+def _as_encoding(first: Any, batch: Any) -> Any:
+    encoding = copy.copy(first)
+    encoding.data = batch.columns if type(batch) is Records else batch
+    return Records(encoding) if type(batch) is Records else encoding

@@ -11,19 +11,32 @@ from typing import Any
 
 import numpy as np
 
-from croupier._graph.examples import ARRAY_TYPES, example_like
+from croupier._graph.examples import ARRAY_TYPES, example_like, size_of
 from croupier._graph.front.fragments import Fragment
 from croupier._graph.front.frames import Frame, containers_in
 from croupier._graph.front.objects import value_of
 from croupier._graph.lower.rehearsal import rehearse
-from croupier._graph.nodes import GuardFailedError, Register
-from croupier._graph.ops import draws, each
-from croupier._graph.symbols import Array, Item, Memory, Shared, UnprovenError, is_per_sample
+from croupier._graph.nodes import GuardFailedError, Mode, Register
+from croupier._graph.ops import draws, each, images, items, text
+from croupier._graph.probes import Guard
+from croupier._graph.symbols import (
+    Array,
+    Item,
+    Memory,
+    Method,
+    Picture,
+    Shared,
+    UnprovenError,
+    is_per_sample,
+)
 from croupier._graph.trace import Trace
-from croupier._inspect.samples import parts_of
+from croupier._images.pixels import is_pillow
+from croupier._inspect.samples import is_builtin_container, leaves_of, parts_of
 
 # Past this many, as in an unrolled loop, one larger fragment is faster.
 _MOST_FRAGMENTS = 24
+# In elements. A worker process has one thread.
+_SPLIT_BETWEEN_THREADS = 2**15
 _SCALARS = (int, float, str, bytes, np.generic, PurePath, type(None))
 
 
@@ -49,6 +62,10 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     register = each.call_for_each(
         trace, fragment.function, fragment.arguments, set(fragment.edited), fragment.mode
     )
+    for symbol in leaves_of(fragment.arguments, is_builtin_container):
+        _note_size(trace, symbol.example if type(symbol) in (Array, Item) else value_of(symbol))
+    if fragment.reads:
+        trace.note_costly(register)
     if fragment.mode.draws and trace.after_draws(fragment.mode) & set(trace.nodes[-1].inputs):
         raise DependentDrawError("a draw depends on an earlier one of its sample", None)
     results = _results_of(trace, register, [*fragment.outputs.values(), *[True] * len(edited)])
@@ -56,9 +73,9 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     _note_aliases(trace, results, others)
     for old, new in zip(edited, results[len(fragment.outputs) :], strict=True):
         if type(old) in (Array, Item):
-            old.memory.edits += 1
+            trace.note_edit(old.memory)
         elif type(old) is Shared:
-            old.edits += 1
+            trace.note_edit(old)
         else:
             # No name holds it any more, but a check for aliases has to see a change.
             old.append(None) if type(old) is list else old.setdefault(object())
@@ -72,17 +89,27 @@ def _results_of(trace: Trace, register: Register, are_new: list[bool]) -> list[I
     for at, is_new in enumerate(are_new):
         own, column = examples, register
         if len(are_new) > 1:
-            own, column = _column_of(examples, at), trace.step(_column_of, register, at)
+            own, column = items.column_of(examples, at), trace.map(items.column_of, register, at)
         if not all(map(each.is_plain, own)):
             raise UnprovenError(f"it makes a {type(own[0]).__name__}, which is not plain data")
-        if is_new and type(own[0]) in ARRAY_TYPES:
+        # A chain holds one sample's temporaries at a time.
+        if is_new and type(own[0]) in ARRAY_TYPES and register not in trace.after(trace.costly):
             trace.array_bytes.append(own[0].nbytes)
+        trace.sizes[column] = _bytes_of(own[0])
+        _note_size(trace, own[0])
         results.append(Item.of(own, column, memory=Memory(is_fresh=is_new)))
     return results
 
 
-def _column_of(rows: list[Any], at: int) -> list[Any]:
-    return list(map(operator.itemgetter(at), rows))
+def _note_size(trace: Trace, value: Any) -> None:
+    if type(value) in ARRAY_TYPES and size_of(value) >= _SPLIT_BETWEEN_THREADS:
+        trace.need_for_workers = "how torch rounds a long sum depends on its threads"
+
+
+def _bytes_of(value: Any) -> int:
+    if is_pillow(value):
+        return int(value.width * value.height * len(value.getbands()))
+    return sum(getattr(each, "nbytes", 8) for each in leaves_of(value, is_builtin_container))
 
 
 def _note_aliases(trace: Trace, results: list[Item], arguments: list[Any]) -> None:
@@ -110,7 +137,7 @@ def _note_aliases(trace: Trace, results: list[Item], arguments: list[Any]) -> No
             if not seem_alone:
                 raise UnprovenError("it changes a value that another one may hold")
             for register, is_new in columns:
-                trace.step(_require_alone, register, is_new)
+                trace.map(_require_alone, register, is_new)
 
     trace.final_checks.append(check)
 
@@ -120,13 +147,15 @@ def _is_alone(value: Any, is_new: bool) -> bool:
     if isinstance(value, _SCALARS):
         return True
     return is_new and (
-        type(value) in ARRAY_TYPES or all(isinstance(part, _SCALARS) for part in parts_of(value))
+        not isinstance(value, list | tuple | dict | set)
+        or all(isinstance(part, _SCALARS) for part in parts_of(value))
     )
 
 
-def _require_alone(values: list[Any], is_new: bool) -> None:
+def _require_alone(values: list[Any], is_new: bool) -> list[Any]:
     if not all(_is_alone(each, is_new) for each in values):
         raise GuardFailedError
+    return values
 
 
 def _give_up_freshness(symbol: Any) -> None:
@@ -169,3 +198,33 @@ def drawn_at_once(
     )
     trace.array_bytes.append(getattr(example, "nbytes", 0))
     return Array.of(example_like(example), trace.step(draws.as_batch, drawn))
+
+
+def tokenizer_for_each(
+    trace: Trace,
+    method: Method,
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+    frames: list[Frame],
+) -> Any:
+    template = trace.constant(options.get("chat_template"))
+    is_template = method.name == "apply_chat_template"
+    if is_template and not trace.ask(
+        Guard.RECOMPUTED, text.is_template_pure, method.owner, template
+    ):
+        raise UnprovenError("the chat template asks for the time, or draws")
+    fragment = Fragment(
+        text.pure_call, [*method, arguments, options], {"": True}, [], Mode.EACH, {}
+    )
+    result = run_for_each(trace, fragment, frames)[""]
+    if type(result.example) is dict:
+        trace.encodings.append((result := items.fields_of(trace, result), None))
+    return result
+
+
+def transform_as_fragment(trace: Trace, transform: Shared, image: Any) -> Fragment | None:
+    """For a call that no kernel can do for the batch. None unless it is pure."""
+    is_image = type(image) is Picture or (type(image) is Item and is_pillow(image.example))
+    if not is_image or (fused := images.as_pure_function(trace, transform)) is None:
+        return None
+    return Fragment(operator.call, [fused, image], {"": False}, [], Mode.EACH, {})

@@ -15,6 +15,7 @@ from croupier._graph.front.objects import class_attribute, value_of
 from croupier._graph.front.outputs import Outputs, as_columns
 from croupier._graph.front.recogniser import recognise
 from croupier._graph.lower.builder import BatchLayout, Context
+from croupier._graph.lower.chains import with_chains
 from croupier._graph.lower.pieces import FEWEST_ROWS, PIECE_BYTES
 from croupier._graph.lower.structure import Leaf
 from croupier._graph.lower.tape import Profile, Step, lowered, with_draws_in_order
@@ -138,12 +139,15 @@ def _lower(trace: Trace, proof: Proof) -> None:
         raise UnprovenError("its arrays are so large that each is best finished while in the cache")
     proof.has_own_draws = Trait.DRAWS_FROM_PYTHON in traits or any(mode.draws for mode in modes)
     proof.draws = Trait.DRAWS in traits or proof.has_own_draws
-    if Trait.RUNS_PYTHON in traits:
-        trace.need_for_workers = "a transform runs Python code for each image"
     if proof.has_own_draws:
         trace.need_for_workers = "each has its own random generators"
+    if Trait.RUNS_PYTHON in traits:
+        trace.need_for_workers = "a transform runs Python code for each image"
     proof.key = trace.program_key(), proof.output
     nodes = with_draws_in_order(trace.nodes, trace.new_register)
+    nodes = with_chains(nodes, set(trace.costly), proof.output, trace.new_register)
+    if trace.costly:
+        trace.need_for_workers = "reading files or tokenising takes a while"
     proof.profile = Profile(nodes)
     proof.setup, proof.steps = lowered(trace.setup, None), lowered(nodes, proof.output)
 

@@ -56,11 +56,18 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
             parts = [value]
         case ast.Assign([ast.Subscript(ast.Name(), key)], value):
             parts = [value, key]
+        case ast.JoinedStr(pieces) if all(map(_has_fixed_format, pieces)):
+            parts = [each.value for each in pieces if isinstance(each, ast.FormattedValue)]
         case ast.AugAssign(ast.Name(), _, value):
             parts = [value]
         case _:
             parts = []
     return [operand for part in parts for operand in _values_in(part)]
+
+
+def _has_fixed_format(piece: ast.expr) -> bool:
+    spec = getattr(piece, "format_spec", None)
+    return spec is None or all(isinstance(each, ast.Constant) for each in spec.values)
 
 
 def _values_in(node: ast.expr | None) -> list[ast.expr]:

@@ -4,17 +4,21 @@ Only pure nodes and draws are run, and the generators are put back. The types on
 nodes, each of which checks its own inputs.
 """
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from croupier._files.readers import opencv_without_threads
 from croupier._graph.lower.views import render_views
 from croupier._graph.nodes import SOURCES, Mode, Register
 from croupier._graph.ops.rows import read_rows, reader_of
 from croupier._graph.symbols import Positions, UnprovenError
 from croupier._graph.trace import Trace
+from croupier._images.drawing import scratch_generator
 from croupier._index.seeding import Generators
 from croupier._torch.warnings import silenced
+from croupier._torch.workers import THREAD_INFO
 
 # A dataset may be short, or its first sample broken.
 _INDICES = ([0, 1, 2], [0], [1])
@@ -24,7 +28,9 @@ def rehearse(trace: Trace, register: Register) -> Any:
     """What the register holds for a small batch."""
     cause = "an error"
     held = [trace.answers[each] for each in trace.operands]
-    with Generators(held).restored(), silenced():
+    # Worker threads run no code that draws from the global generators, which the loop may be using.
+    restored = Generators(held).restored() if THREAD_INFO.get() is None else nullcontext()
+    with restored, scratch_generator(), silenced(), opencv_without_threads():
         for indices in _INDICES:
             try:
                 return _Rehearsal(trace, np.array(indices)).value(register)
@@ -38,7 +44,9 @@ class _Rehearsal:
         self._trace, self._indices = trace, indices
         self._nodes = {node.output: node for node in (*trace.setup, *trace.nodes)}
         self._inputs = {register: column for column, register in trace.inputs.items()}
-        self._values = {register: trace.answers[each] for each, register in trace.operands.items()}
+        # They are kept, so that no file is read again for each fragment.
+        self._values = trace.rehearsed.setdefault(tuple(indices.tolist()), {})
+        self._values |= {register: trace.answers[each] for each, register in trace.operands.items()}
         # So a pick names its list by the number of its answer.
         self._values[SOURCES] = trace.answers
 

@@ -107,7 +107,7 @@ def calculate_in_place(trace: Trace, function: Operator, array: Array, other: An
     _IN_PLACE[function](example, _example_of(_operand(trace, other)))
     result = calculate(trace, function, array, other)
     register = cast(trace, result, example)
-    array.memory.edits += 1
+    trace.note_edit(array.memory)
     return result.like(example, register, memory=array.memory)
 
 

@@ -1,5 +1,6 @@
 """The rows of a Hugging Face `datasets.Dataset`, read from its Arrow buffers."""
 
+import math
 import sys
 import weakref
 from itertools import accumulate
@@ -9,19 +10,21 @@ import numpy as np
 import torch
 
 from croupier._core import PackedRows
-from croupier._graph.examples import dtype_of, form_of
+from croupier._graph.examples import dtype_of, form_of, is_nested
 from croupier._graph.nodes import Register
-from croupier._graph.ops import packed
+from croupier._graph.ops import packed, ragged
 from croupier._graph.ops.casts import cast
 from croupier._graph.ops.positions import positions
 from croupier._graph.probes import Guard, Summary
-from croupier._graph.symbols import Array, Item, Positions, Shared, UnprovenError
+from croupier._graph.symbols import Array, Item, Memory, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace, index_type_error
+from croupier._inspect.samples import leaves_of
 from croupier._torch.private import lacks
 from croupier._torch.unpatched import unpatched
 from croupier.collate._columnar import Form
 
 _PLAIN_FEATURES = ("Value", "ClassLabel", "List", "LargeList", "Sequence")
+_ARRAY_FEATURES = ("Array2D", "Array3D", "Array4D", "Array5D")
 
 _ATTRIBUTES_READ = (
     *("_data", "_indices", "_output_all_columns"),
@@ -41,6 +44,8 @@ class _Column(NamedTuple):
     # What the format makes of it.
     form: Form
     dtype: torch.dtype | None
+    # Set if each row is an array of this shape.
+    shape: tuple[int, ...] = ()
 
 
 class _Columns(Summary, tuple[_Column | str, ...]):
@@ -103,7 +108,7 @@ def _read(
         # A format passes text through a NumPy array, which drops trailing NULs.
         cls = np.str_ if column.form is Form.NUMPY else str
         return Item.of([cls()], trace.step(_without_trailing_nuls, text.register, cls))
-    stored = np.ones(column.lengths[:1] or 1, column.stored)
+    stored = np.ones(column.shape or column.lengths[:1] or 1, column.stored)
     array = packed.ragged_rows(trace, reader, rows, stored, varies=len(column.lengths) > 1)
     example: Any = torch.ones(stored.shape if column.lengths else (), dtype=column.dtype)
     if column.form is not Form.TENSOR:
@@ -112,6 +117,12 @@ def _read(
     if not column.lengths:
         return Array.of(example.item() if column.form is Form.PYTHON else example, register)
     array = array.like(example, register)
+    if column.shape:
+        array = ragged.fixed(trace, array)
+        is_listed = column.form is Form.PYTHON
+        return array.retyped(
+            example.tolist() if is_listed else example, memory=Memory(is_fresh=is_listed)
+        )
     return packed.as_lists(trace, array) if column.form is Form.PYTHON else array
 
 
@@ -170,6 +181,9 @@ def _fault_of(dataset: Any, name: str) -> str | None:
 
     column, feature = dataset.data.column(name), dataset.features[name]
     inner, chunks = column.type, column.chunks
+    if type(feature).__name__ in _ARRAY_FEATURES and None not in feature.shape:
+        is_whole = all(_elements(chunk) is not None for chunk in chunks)
+        return None if is_whole else f"its column {name!r} has nulls, or more than numbers"
     if _is_list(inner):
         inner, chunks = inner.value_type, [chunk.values for chunk in chunks]
     is_number = pa.types.is_integer(inner) or pa.types.is_floating(inner) or inner == pa.bool_()
@@ -177,6 +191,20 @@ def _fault_of(dataset: Any, name: str) -> str | None:
         return f"its column {name!r} is neither text, numbers nor flat lists of numbers"
     has_nulls = column.null_count or any(chunk.null_count for chunk in chunks)
     return f"its column {name!r} has nulls" if has_nulls else None
+
+
+def _shape_of(arrow_type: Any) -> tuple[int, ...]:
+    """Empty unless it is one of the library's arrays."""
+    return tuple(getattr(arrow_type, "shape", ()))
+
+
+def _elements(chunk: Any) -> Any:
+    """Those of arrays of one shape, end to end. None if any is missing, or is no number."""
+    values, count = chunk.storage, len(chunk)
+    for side in _shape_of(chunk.type):
+        if values.null_count or len(values := values.flatten()) != (count := count * side):
+            return None
+    return None if values.null_count or _is_text(values.type) else values
 
 
 def _is_list(arrow_type: Any) -> bool:
@@ -193,6 +221,9 @@ def _describe(column: Any, name: str, value: Any) -> _Column:
     if _is_text(column.type):
         return _Column(name, None, (), form_of(value), None)
     stored, lengths = _stored_dtype(column.type), ()
+    if shape := _shape_of(column.type):
+        leaf = next(leaves_of(value, is_nested))
+        return _Column(name, stored, shape[:1], form_of(value), dtype_of(leaf), shape)
     if _is_list(column.type):
         first = column.slice(0, 64).combine_chunks()
         lengths = packed.distinct_lengths(first.value_lengths().to_numpy()) or (1,)  # type: ignore[assignment]
@@ -201,7 +232,9 @@ def _describe(column: Any, name: str, value: Any) -> _Column:
 
 
 def _stored_dtype(arrow_type: Any) -> np.dtype[Any]:
-    inner = arrow_type.value_type if _is_list(arrow_type) else arrow_type
+    inner = getattr(arrow_type, "storage_type", arrow_type)
+    while _is_list(inner):
+        inner = inner.value_type
     return np.dtype(inner.to_pandas_dtype())  # type: ignore[no-any-return]
 
 
@@ -211,6 +244,7 @@ def _reader(table: Any, name: str | int) -> PackedRows:
         column = table.column(name)
         chunks = [chunk for chunk in column.chunks if len(chunk)]
         unit = 1 if _is_text(column.type) else _stored_dtype(column.type).itemsize
+        unit *= math.prod(_shape_of(column.type)[1:])
         ends = list(accumulate(map(len, chunks)))
         known["reader", name] = PackedRows(list(map(_buffers, chunks)), ends, unit)
     return known["reader", name]  # type: ignore[no-any-return]
@@ -223,7 +257,9 @@ def _buffers(chunk: Any) -> tuple[Any, Any]:
         offsets = np.frombuffer(offsets, width, chunk.offset + len(chunk) + 1)
         return offsets[chunk.offset :], np.frombuffer(data or b"", np.uint8)
     offsets, values = 1, chunk
-    if hasattr(chunk.type, "list_size"):
+    if shape := _shape_of(chunk.type):
+        offsets, values = shape[0], _elements(chunk)
+    elif hasattr(chunk.type, "list_size"):
         offsets, values = chunk.type.list_size, chunk.flatten()
     elif _is_list(chunk.type):
         offsets, values = chunk.offsets.to_numpy(), chunk.values

@@ -17,7 +17,7 @@ import torch
 from croupier._graph.examples import ARRAY_TYPES, form_of
 from croupier._graph.layouts import View
 from croupier._graph.nodes import GuardFailedError, Mode, Node, Register
-from croupier._graph.ops import items
+from croupier._graph.ops import hdf5, items
 from croupier._graph.ops.draws import is_generator
 from croupier._graph.ops.items import is_contiguous
 from croupier._graph.ops.numbers import as_array
@@ -27,12 +27,15 @@ from croupier._graph.symbols import (
     Array,
     Cells,
     Item,
+    Picture,
     Positions,
     Shared,
     UnprovenError,
     is_per_sample,
 )
 from croupier._graph.trace import Trace
+from croupier._images.pixels import is_pillow
+from croupier._text.tokenizers import is_tokenizer
 from croupier.collate._columnar import Form, Packed
 
 # No operation on these runs code of the user's, or changes them unasked.
@@ -51,11 +54,23 @@ _WIDEST_GAPS = 64
 def is_plain(value: Any, depth: int = _DEEPEST) -> bool:
     """Whether it is only data. Of a long container, the first items speak for the rest."""
     if type(value) not in _CONTAINERS:
+        if _is_opened(value):
+            return True
         is_of_objects = isinstance(value, np.ndarray) and value.dtype.hasobject
         needs_grad = getattr(value, "requires_grad", False) if type(value) in _PLAIN else True
         return not (is_of_objects or needs_grad)
     parts = islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT)
     return depth > 0 and all(is_plain(part, depth - 1) for part in parts)
+
+
+def _is_opened(value: Any) -> bool:
+    """Whether it is a library's object for the contents of a file, which the code can only read."""
+    is_image = is_pillow(value) and type(value).__module__.startswith("PIL.")
+    return (
+        is_image
+        or type(value) is np.lib.npyio.NpzFile
+        or (hdf5.is_object(value) and hdf5.is_read_only(value))
+    )
 
 
 def call_for_each(
@@ -64,11 +79,18 @@ def call_for_each(
     """`function(*given)` for each sample. It may edit the arguments at the positions `edited`."""
     is_varying = tuple(at in edited or is_per_sample(each) for at, each in enumerate(given))
     arguments = [
-        _objects_of(trace, each, is_edited=at in edited) if varies else _same_for_all(trace, each)
+        objects_of(trace, each, is_edited=at in edited) if varies else _same_for_all(trace, each)
         for at, (each, varies) in enumerate(zip(given, is_varying, strict=True))
     ]
     step = _calls if mode.draws else _results
-    return trace.step(step, function, trace.batch_size(), is_varying, *arguments, mode=mode)
+    rows = [
+        each
+        for each, varies in zip(arguments, is_varying, strict=True)
+        if varies and not mode.draws
+    ]
+    return trace.step(
+        step, function, trace.batch_size(), is_varying, *arguments, mode=mode, rows=rows
+    )
 
 
 def is_call(node: Node) -> bool:
@@ -90,20 +112,27 @@ def _results(*arguments: Any) -> list[Any]:
 def _same_for_all(trace: Trace, value: Any) -> Any:
     if type(value) is not Shared:
         return (
-            value if is_constant(value) or type(value) is FunctionType else _rebuilt(trace, value)
+            value
+            if is_constant(value) or type(value) in (FunctionType, Register)
+            else _rebuilt(trace, value)
         )
-    if not (trace.ask(Guard.NONE, is_plain, value) or trace.ask(Guard.NONE, is_generator, value)):
+    if not any(
+        trace.ask(Guard.NONE, is_known, value)
+        for is_known in (is_plain, is_generator, is_tokenizer)
+    ):
         raise UnprovenError(f"{value.name} is of type {type(value.value).__name__}, not plain data")
     return value
 
 
 def _rebuilt(trace: Trace, container: Any) -> Register:
     """One that the code has built of values that all samples share."""
-    build, parts = _builder_of(container)
+    build, parts = _builder_of(trace, container)
     return trace.step(build, *(_same_for_all(trace, part) for part in parts))
 
 
-def _builder_of(container: Any) -> tuple[Callable[..., Any], list[Any]]:
+def _builder_of(trace: Trace, container: Any) -> tuple[Callable[..., Any], list[Any]]:
+    if trace.is_encoding(container):
+        raise UnprovenError("a tokenizer's result is used in a way that is not known")
     if type(container) is slice:
         return slice, [container.start, container.stop, container.step]
     if type(container) is dict:
@@ -125,33 +154,35 @@ def _dict_of(keys: tuple[Any, ...], *parts: Any) -> dict[Any, Any]:
     return dict(zip(keys, parts, strict=True))
 
 
-def _objects_of(trace: Trace, value: Any, *, is_edited: bool) -> Register:
+def objects_of(trace: Trace, value: Any, *, is_edited: bool) -> Register:
     """A list with each sample's own object. Edits go to copies, since other nodes read these."""
     if type(value) is Item:
         if not all(map(is_plain, value.examples)):
             raise UnprovenError(f"an item of type {type(value.example).__name__} is not plain data")
         if is_edited:
-            return trace.step(_copies, items.checked(trace, value), len(trace.nodes))
-        return trace.step(_only_plain, own_objects(trace, value))
+            return trace.map(_copies, items.checked(trace, value), len(trace.nodes))
+        return trace.map(_only_plain, own_objects(trace, value))
+    if type(value) is Picture and value.reopen is not None and not is_edited:
+        return value.reopen()
     if type(value) is Shared:
         same = items.repeated(trace, _same_for_all(trace, value))
         return trace.step(_copies, same, len(trace.nodes))
     if type(value) is Array or (type(value) is Cells and type(value.example) in _PLAIN):
         return _samples_of(trace, as_array(trace, value), is_edited)
-    build, parts = _builder_of(value)
+    build, parts = _builder_of(trace, value)
     objects = call_for_each(trace, build, parts, set(), Mode.EACH)
-    return trace.step(_copies, objects, len(trace.nodes)) if is_edited else objects
+    return trace.map(_copies, objects, len(trace.nodes)) if is_edited else objects
 
 
 def own_objects(trace: Trace, item: Item) -> Register:
     """For code that may keep or edit them."""
     if not item.is_copy:
         return item.register
-    return trace.step(_copies, items.checked(trace, item), trace.number_of(item))
+    return trace.map(_copies, items.checked(trace, item), trace.number_of(item))
 
 
 def _only_plain(objects: list[Any]) -> list[Any]:
-    if not _PLAIN.issuperset(map(type, objects)):
+    if not (_PLAIN.issuperset(map(type, objects)) or all(map(_is_opened, objects))):
         raise GuardFailedError
     return objects
 

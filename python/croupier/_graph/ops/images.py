@@ -3,22 +3,23 @@
 import math
 import operator
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from croupier._core import Recycler, StalePlanError
+from croupier._core import Recycler
 from croupier._graph.examples import size_of
 from croupier._graph.lower.views import View, ViewPlan
 from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops import pictures, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard, Summary
-from croupier._graph.symbols import Array, Picture, Rendered, Shared, Transform, UnprovenError
+from croupier._graph.symbols import Array, Item, Picture, Rendered, Shared, Transform, UnprovenError
 from croupier._graph.trace import Trace
-from croupier._images.fused import Fused, unfused
+from croupier._images.fused import Fused, fuse, unfused
 from croupier._images.kernel import Kernel
 from croupier._images.pixels import Holder, is_pillow, kind_of
 from croupier._images.runs import kernel_for
@@ -27,6 +28,7 @@ from croupier._images.transforms import (
     TransformWatch,
     describe,
     draws,
+    is_lambda,
     is_library_transform,
     steps_of,
     unknown_attribute,
@@ -58,16 +60,59 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
     picture = replace(before, transforms=(*before.transforms, call))
     kernel = _kernel_for(picture)
     call = call._replace(gives_tensor=not is_pillow(kernel.example))
-    earlier = [
-        [each.number for each in calls if each.draws][-1:]
-        for calls in (before.transforms, trace.transforms)
-    ]
-    if call.draws and earlier[0] not in ([], earlier[1]):
+    # A kernel takes all of an image's draws together, so no other image's may lie between them.
+    if call.draws and _last_to_draw(before.transforms) not in (
+        None,
+        _last_to_draw(trace.transforms),
+    ):
         raise UnprovenError("the transforms of two images would take their draws in turns")
     trace.transforms.append(call)
     trace.unread[Transform, call.number] = _refuse_unused_result
-    picture = replace(before, transforms=(*before.transforms, call))
+    reopen = before.reopen and partial(_real_results, trace, before.reopen, transform, call)
+    picture = replace(before, transforms=(*before.transforms, call), reopen=reopen)
     return _result_of(trace, picture, kernel) if call.gives_tensor else picture
+
+
+def _real_results(
+    trace: Trace, reopen: Callable[[], Register], transform: Shared, call: Transform
+) -> Register:
+    if (fused := as_pure_function(trace, transform)) is None:
+        raise UnprovenError("what a random transform gives is used by other code")
+    trace.unread.pop((Transform, call.number), None)
+    return trace.map(_each, reopen(), fused)
+
+
+def _each(images: list[Any], transform: Fused) -> list[Any]:
+    return list(map(transform, images))
+
+
+def as_pure_function(trace: Trace, transform: Shared) -> Register | None:
+    """None if it draws, or has code of the user's."""
+    call = _call_of(trace, transform)
+    is_pure = not call.draws and all(call.descriptions)
+    return trace.step(fuse, transform, is_setup=True) if is_pure else None
+
+
+def parts_around_own_code(trace: Trace, transform: Shared) -> list[Any] | None:
+    """What it calls one after another, if that is more than the libraries' transforms."""
+    name = trace.ask(Guard.NONE, _holder_of_own_code, transform)
+    if name is None:
+        return None
+    _watch_for_edits(trace, transform)
+    held = trace.ask(Guard.SAME_OBJECT, getattr, transform, name, name=f"{transform.name}.{name}")
+    return trace.items(held) if name == "transforms" else [held]
+
+
+def _holder_of_own_code(transform: Any) -> str | None:
+    if is_lambda(transform):
+        return "lambd"
+    steps = steps_of(transform)
+    is_own = (is_lambda(each) or not is_library_transform(each) for each in steps)
+    return "transforms" if steps != [transform] and any(is_own) else None
+
+
+def _last_to_draw(calls: Sequence[Transform]) -> int | None:
+    return max((each.number for each in calls if each.draws), default=None)
 
 
 def _refuse_unused_result() -> None:
@@ -76,7 +121,13 @@ def _refuse_unused_result() -> None:
 
 def _as_picture(trace: Trace, image: Any) -> Picture:
     if type(image) is Picture:
-        return image if image.kind else pictures.read(trace, image, None)
+        if image.kind is not None:
+            return image
+        if pictures.seems_rgb(trace, image):
+            return pictures.read(trace, image, None)
+        raise UnprovenError("a transform is given a file that is not converted, and is not RGB")
+    if type(image) is Item and is_pillow(image.example):
+        return pictures.from_objects(trace, image)
     if type(image) is Array:
         image.require_current()
     if picture := getattr(image, "picture", None):
@@ -87,7 +138,7 @@ def _as_picture(trace: Trace, image: Any) -> Picture:
 def _call_of(trace: Trace, transform: Shared) -> Transform:
     descriptions = trace.ask(Guard.NONE, _descriptions, transform)
     trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
-    trace.step(_require_unchanged, trace.step(_watch, transform, is_setup=True), transform)
+    _watch_for_edits(trace, transform)
     steps = steps_of(unfused(transform.value))
     for step in steps:
         if name := unknown_attribute(step):
@@ -97,13 +148,16 @@ def _call_of(trace: Trace, transform: Shared) -> Transform:
     return Transform(len(trace.transforms), steps, descriptions, any(map(draws, steps)))
 
 
+def _watch_for_edits(trace: Trace, transform: Shared) -> None:
+    trace.ask(Guard.EQUAL, _is_unchanged, trace.ask(Guard.NONE, _watch, transform), transform)
+
+
 def _watch(transform: Any) -> TransformWatch:
     return TransformWatch(unfused(transform))
 
 
-def _require_unchanged(watch: TransformWatch, transform: Any) -> None:
-    if not watch.is_unchanged(unfused(transform)):
-        raise StalePlanError
+def _is_unchanged(watch: TransformWatch, transform: Any) -> bool:
+    return watch.is_unchanged(unfused(transform))
 
 
 def _steps_in(picture: Picture) -> list[Any]:
@@ -176,6 +230,7 @@ def _view(trace: Trace, plan: ViewPlan, images: Any) -> Register:
         for at in range(2):
             trace.register_for(trace.ask(Guard.NONE, _global_generator, at))
     recycler = trace.step(_recycler, plan.calls, is_setup=True)
+    # Equal plans give one node, so a result that is used twice is drawn once.
     return trace.step(View, plan, images, trace.batch_size(), recycler, mode=Mode.KERNEL)
 
 

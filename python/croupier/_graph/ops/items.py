@@ -121,8 +121,8 @@ def checked(trace: Trace, item: Item) -> Register:
         raise UnprovenError(f"a list mixes the types {' and '.join(sorted(types))}")
     cls = type(item.example)
     if is_constant(cls):
-        return trace.step(_of_type, item.register, cls)
-    return trace.step(_of_weak_type, item.register, weakref.ref(cls))
+        return trace.map(_of_type, item.register, cls)
+    return trace.map(_of_weak_type, item.register, weakref.ref(cls))
 
 
 def _of_weak_type(objects: list[Any], cls: Callable[[], Any]) -> list[Any]:
@@ -140,7 +140,8 @@ def mapped(trace: Trace, item: Item, function: Callable[..., Any], *constants: A
     """`function(item, *constants)`, called for each sample. It has no side effects."""
     if type(item.example) not in _SUBSCRIPTABLE and not _is_record(item.example):
         raise UnprovenError(f"an item is of type {type(item.example).__name__}")
-    objects = trace.step(_map, function, checked(trace, item), *constants, mode=Mode.EACH)
+    given = checked(trace, item)
+    objects = trace.step(_map, function, given, *constants, mode=Mode.EACH, rows=[given])
     examples = [function(each, *constants) for each in item.examples]
     if type(item.example) in ARRAY_TYPES:  # The result may be a view.
         return Item.of(examples, objects, memory=item.memory)
@@ -183,21 +184,17 @@ def parts_of(trace: Trace, item: Item) -> list[Item]:
     """The items of a tuple or a list, which has the example's length in every sample."""
     if len({len(each) for each in item.examples}) > 1 or len(item.example) > MOST_UNROLLED:
         raise UnprovenError("it goes through a long or ragged list")
-    columns = trace.step(_sequence_columns, checked(trace, item), len(item.example))
+    objects = trace.map(
+        _of_length, item.register, weakref.ref(type(item.example)), len(item.example)
+    )
     return [
-        Item.of([each[at] for each in item.examples], trace.step(_listed_part, columns, at))
+        Item.of([each[at] for each in item.examples], trace.map(column_of, objects, at))
         for at in range(len(item.example))
     ]
 
 
-def _sequence_columns(objects: list[Any], length: int) -> list[Any]:
-    if len(columns := _core.sequence_columns(objects) or [*zip(*objects, strict=True)]) != length:
-        raise GuardFailedError
-    return columns
-
-
-def _listed_part(columns: list[Any], at: int) -> list[Any]:
-    return list(columns[at])
+def column_of(rows: list[Any], at: int) -> list[Any]:
+    return list(map(operator.itemgetter(at), rows))
 
 
 def fields_of(trace: Trace, item: Item) -> dict[Any, Item]:
@@ -267,7 +264,7 @@ def _join_lists(
     parts = trace.step(_flatten, lists)
     if type(example[0]) not in (list, tuple):
         return _stack(trace, trace.step(_of_type, parts, type(example[0])), example[0])
-    parts = trace.step(_of_length, parts, type(example[0]), len(example[0]))
+    parts = trace.step(_of_length, parts, weakref.ref(type(example[0])), len(example[0]))
     return _join_lists(trace, parts, example[0], kinds, as_floats)
 
 
@@ -275,8 +272,8 @@ def _flatten(lists: list[Any]) -> list[Any]:
     return list(chain.from_iterable(lists))
 
 
-def _of_length(objects: list[Any], cls: type, length: int) -> list[Any]:
-    if (_core.lengths_of(_of_type(objects, cls)) != length).any():
+def _of_length(objects: list[Any], cls: Callable[[], Any], length: int) -> list[Any]:
+    if set(map(len, _of_weak_type(objects, cls))) != {length}:
         raise GuardFailedError
     return objects
 

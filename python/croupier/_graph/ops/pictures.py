@@ -8,13 +8,16 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from croupier._graph.nodes import Register
-from croupier._graph.ops import items, shapes
+from croupier._files.stamps import note_read
+from croupier._graph.lower.rehearsal import rehearse
+from croupier._graph.nodes import GuardFailedError, Register
+from croupier._graph.ops import each, items, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard
 from croupier._graph.symbols import Array, File, Item, Picture, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._images.files import Files, open_by_file_object, open_by_path
+from croupier._images.jpeg import converted_late, source_of
 from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of
 from croupier._torch.private import lacks
 from croupier._torch.unpatched import is_from, origin_of
@@ -28,7 +31,15 @@ def from_array(trace: Trace, value: Any, mode: Any = None) -> Picture:
         raise UnprovenError("an image is not an 8-bit grey or RGB array of one size")
     if mode is not None and CHANNELS_OF_MODE.get(trace.constant(mode)) != kind.channels:
         raise UnprovenError("an array is read in another mode")
-    return Picture(Kind(Holder.PILLOW, kind.channels), array)
+
+    def reopen() -> Register:
+        return trace.map(_from_arrays, each.objects_of(trace, array, is_edited=False))
+
+    return Picture(Kind(Holder.PILLOW, kind.channels), array, reopen=reopen)
+
+
+def _from_arrays(arrays: list[Any]) -> list[Any]:
+    return list(map(sys.modules["PIL.Image"].fromarray, arrays))
 
 
 def open_file(trace: Trace, path: Any, mode: Any = "r") -> File:
@@ -51,7 +62,37 @@ def _opened(trace: Trace, source: Any, mode: Any = "r") -> Picture:
         raise UnprovenError("Image.open is given a mode")
     file = source if type(source) is File else open_file(trace, source, "rb")
     file.is_pillows = file is not source
-    return Picture(None, file)
+    return Picture(None, file, reopen=partial(_real_images, trace, file, None, file))
+
+
+def _real_images(trace: Trace, file: File, mode: str | None, unread: object) -> Register:
+    if file.is_closed and mode is None:
+        raise UnprovenError("it reads an image whose file is closed")
+    trace.unread.pop(unread, None)
+    trace.note_costly(images := trace.map(_open_each, file.paths, file.is_pillows, mode))
+    return images
+
+
+def _open_each(paths: list[Any], is_pillows: bool, mode: str | None) -> list[Any]:
+    images = []
+    for path in paths:
+        note_read(path)
+        with (open_by_path if is_pillows else open_by_file_object)(path) as image:
+            images.append(converted_late(image, mode))
+    return images
+
+
+def from_objects(trace: Trace, item: Item) -> Picture:
+    """Pillow images that the code has made."""
+    if (kind := kind_of(item.example)) is None:
+        raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
+    return Picture(kind, trace.step(_sources_in, item.register, kind), reopen=item.load)
+
+
+def _sources_in(images: list[Any], kind: Kind) -> Callable[[], Iterator[Source]]:
+    if set(map(kind_of, images)) != {kind}:
+        raise GuardFailedError
+    return partial(map, source_of, images)
 
 
 def entered(value: Any) -> File:
@@ -123,7 +164,20 @@ def read(trace: Trace, picture: Picture, mode: str | None) -> Picture:
     images = trace.step(_sources_of, opener, file.paths, mode)
     trace.unread.pop(file, None)
     trace.unread[images], trace.is_slow_to_read = refuse_unused_file, True
-    return Picture(Kind(Holder.PILLOW, CHANNELS_OF_MODE[mode or "RGB"]), images)
+    return Picture(
+        Kind(Holder.PILLOW, CHANNELS_OF_MODE[mode or "RGB"]),
+        images,
+        reopen=partial(_real_images, trace, file, mode, images),
+    )
+
+
+def seems_rgb(trace: Trace, picture: Picture) -> bool:
+    """Whether one of the first few files is."""
+    assert picture.reopen is not None
+    go_back = trace.checkpoint()
+    modes = [image.mode for image in rehearse(trace, picture.reopen())]
+    go_back()
+    return "RGB" in modes
 
 
 def _sources_of(*files: Any) -> Callable[[], Iterator[Source]]:

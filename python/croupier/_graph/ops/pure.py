@@ -5,6 +5,7 @@ uses BLAS, whose rounding may depend on where an array lies in memory.
 """
 
 import builtins
+import json
 import math
 import os
 import pathlib
@@ -40,8 +41,8 @@ _MAYBE_A_VIEW = """
 """
 # For each module: the functions whose result is new, and those whose result may be an argument.
 _ROWS: dict[ModuleType, tuple[str, str]] = {
-    torch: (_NEW_ARRAY + "sort norm", _MAYBE_A_VIEW + "is_tensor"),
-    np: (_NEW_ARRAY + "sort append insert delete", _MAYBE_A_VIEW),
+    torch: (f"{_NEW_ARRAY} sort norm", f"{_MAYBE_A_VIEW} is_tensor"),
+    np: (f"{_NEW_ARRAY} sort append insert delete", _MAYBE_A_VIEW),
     torch.nn.functional: ("pad one_hot normalize softmax", ""),
     math: (
         "sqrt exp log log1p log2 log10 sin cos tan tanh atan2 floor ceil pow isnan hypot radians",
@@ -50,6 +51,7 @@ _ROWS: dict[ModuleType, tuple[str, str]] = {
     re: ("sub split findall", ""),
     os.path: ("join basename dirname split splitext normpath", ""),
     os: ("fspath", ""),
+    json: ("load loads", ""),
     pathlib: ("Path PurePath", ""),
     builtins: (
         "abs all any bool chr dict divmod float int isinstance len list ord pow range round set "
@@ -61,6 +63,8 @@ _OF_CONTAINERS = (
     "count index get keys values items union intersection difference sub findall most_common"
 )
 _OF_PATHS = "joinpath with_name with_stem with_suffix relative_to as_posix"
+_OF_FILES = "read readline readlines"
+_OF_IMAGES = "convert crop rotate getchannel"
 # With one argument, these are methods of a path that write files.
 WRITING_METHODS = frozenset({"replace", "copy"})
 
@@ -70,14 +74,15 @@ FUNCTIONS: dict[Any, bool] = dict.fromkeys(table.FUNCTIONS, False) | {
     for module, row in _ROWS.items()
     for names, is_new in zip(row, (True, False), strict=True)
     for function in (getattr(module, name, None) for name in names.split())
-    if function is not None and (is_constant(function) or is_from(function, "re", os.path.__name__))
+    if function is not None
+    and (is_constant(function) or is_from(function, "re", "json", os.path.__name__))
 }
 METHODS: dict[str, bool] = {
     **dict.fromkeys(
         [*table.METHODS, *_MAYBE_A_VIEW.split(), *_OF_CONTAINERS.split(), "norm"], False
     ),
     **dict.fromkeys([name for name in dir(str) if name[0] != "_"], True),
-    **dict.fromkeys((_NEW_ARRAY + _OF_PATHS).split(), True),
+    **dict.fromkeys(f"{_NEW_ARRAY} {_OF_PATHS} {_OF_FILES} {_OF_IMAGES}".split(), True),
 }
 # An array's `partition` and a `Counter`'s `subtract` work in place.
 del METHODS["partition"], METHODS["subtract"]
@@ -89,9 +94,20 @@ EDITING_METHODS = frozenset(
 )
 ATTRIBUTES = frozenset(
     {"shape", "ndim", "dtype", "size", "T", "mT", "real", "imag", "values", "indices"}
-    | {"name", "stem", "suffix", "parent", "parts"}
+    | {"name", "stem", "suffix", "parent", "parts", "width", "height", "mode"}
 )
 # With one of these, a pure function may write to an argument or a file, draw, or start a GPU.
 IMPURE_KEYWORDS = frozenset(
-    {"out", "inplace", "copy", "overwrite_input", "generator", "device", "pin_memory", "target"}
+    {
+        "out",
+        "inplace",
+        "in_place",
+        "copy",
+        "overwrite_input",
+        "generator",
+        "device",
+        "pin_memory",
+        "target",
+        "dst",
+    }
 )

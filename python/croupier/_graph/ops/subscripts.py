@@ -1,5 +1,6 @@
 """`owner[key]`, for every kind of data."""
 
+import copy
 import operator
 from collections import OrderedDict, defaultdict
 from functools import partial
@@ -12,7 +13,7 @@ import torch
 from croupier import _core
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.nodes import GuardFailedError
-from croupier._graph.ops import arrow, dataframes, items, packed, pictures, ragged, shapes
+from croupier._graph.ops import arrow, dataframes, hdf5, items, packed, pictures, ragged, shapes
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.positions import Span, integer, is_integer, positions, span_of
 from croupier._graph.ops.rows import nested_rows, rows_at, rows_at_each
@@ -22,6 +23,7 @@ from croupier._graph.symbols import (
     Array,
     Cells,
     Item,
+    Memory,
     Positions,
     Shared,
     UnprovenError,
@@ -36,7 +38,12 @@ DICTS = (dict, OrderedDict, defaultdict)
 def is_data(value: Any) -> bool:
     """Whether it is a container whose subscripts are known without reading their code."""
     is_known = type(value) in (list, tuple, *DICTS, *ARRAY_TYPES, *packed.PACKED_TYPES)
-    return is_known or dataframes.is_table(value) or arrow.is_arrow_dataset(value)
+    return (
+        is_known
+        or hdf5.is_object(value)
+        or dataframes.is_table(value)
+        or arrow.is_arrow_dataset(value)
+    )
 
 
 def subscript(trace: Trace, owner: Any, key: Any) -> Any:
@@ -47,6 +54,8 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
         owner, accessor = owner
     if type(owner) is Cells:
         return dataframes.subscript(trace, owner, accessor, trace.constant(key))
+    if type(owner) is Shared and hdf5.is_object(owner.value):
+        return _in_hdf5(trace, owner, key)
     if not is_per_sample(key):
         value = owner.value if type(owner) is Shared else getattr(owner, "example", None)
         is_array = isinstance(value, ARRAY_TYPES)
@@ -69,6 +78,34 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
     if type(owner) is Item:
         raise UnprovenError("an item's subscript differs between samples")
     return _in_sequence(trace, owner if type(owner) is Shared else trace.constant(owner), key)
+
+
+def _in_hdf5(trace: Trace, owner: Shared, key: Any) -> Any:
+    if not (
+        trace.ask(Guard.EQUAL, bool, owner) and trace.ask(Guard.NONE, hdf5.is_read_only, owner)
+    ):
+        raise UnprovenError(f"{owner.name} is closed, or may be written")
+    if type(key) is str and not hdf5.is_dataset(owner.value):
+        return trace.ask(Guard.NONE, operator.getitem, owner, key, name=f"{owner.name}[{key!r}]")
+    first, *rest = key if type(key) is tuple else (key,)
+    is_rows = type(first) is not slice or first.step is None
+    if not (
+        hdf5.is_dataset(owner.value)
+        and is_rows
+        and all(each in (slice(None), ...) for each in rest)
+    ):
+        raise UnprovenError("it takes part of a row of an HDF5 file")
+    array = trace.ask(Guard.NONE, hdf5.mapped, owner, name=owner.name)
+    if (
+        array is None
+        or (span := span_of(trace, first)) is None
+        or isinstance(span.start.example, torch.Tensor)
+    ):
+        raise UnprovenError("the rows of an HDF5 dataset do not lie plainly in its file")
+    trace.is_memory_mapped = True
+    rows = _in_shared_array(trace, array, key)
+    # h5py gives each sample a copy.
+    return rows.retyped(copy.copy(rows.example), memory=Memory(is_fresh=True), rows=rows.rows)
 
 
 def _by_constant(trace: Trace, owner: Any, accessor: str | None, key: Any) -> Any:

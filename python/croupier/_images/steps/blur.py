@@ -16,6 +16,8 @@ _MODULES = (
 
 # A check costs about one blur by torch, so images of ever new sizes are left to it.
 _MOST_CHECKS = 64
+# With a wider one, the checks would take seconds.
+_WIDEST_WINDOW = 51
 _CHECKED: dict[object, bool] = {}
 
 
@@ -41,6 +43,8 @@ def gaussian_blur(step: Any, given: Given) -> ImageStep:
 
 def _sums_in_order(channels: int, size: Size, window: Size) -> bool:
     """torch picks its convolution by the shape. Wrong bytes would be too rare to test for."""
+    if max(window) > _WIDEST_WINDOW or torch.is_autocast_enabled("cpu"):
+        return False
     key = channels, size, window, torch.backends.mkldnn.enabled
     if key not in _CHECKED and len(_CHECKED) < _MOST_CHECKS:
         _CHECKED[key] = _has_our_floats(channels, size, window)

@@ -18,9 +18,10 @@ def output_bytes(given: Given) -> Callable[[torch.Tensor], bytes]:
         raise NoKernelError
     given.traits |= Trait.ERASES
     later, dtype, channels = copy.deepcopy(given.later), given.dtype, given.channels
+    cls: type[torch.Tensor] = given.cls
 
     def as_output(values: torch.Tensor) -> bytes:
-        values = values.to(dtype).expand(channels, -1, -1).contiguous()
+        values = values.to(dtype).expand(channels, -1, -1).contiguous().as_subclass(cls)
         for step in later:
             values = step(values)
         return values.as_subclass(torch.Tensor).flatten().view(torch.uint8).numpy().tobytes()
@@ -36,6 +37,8 @@ def random_erasing(step: Any, given: Given) -> ImageStep:
         top, left = (int(torch.randint(a - b + 1, ())) for a, b in zip(within, size, strict=True))
         return ImageStep.erase(top, left, size, as_output(values))
 
+    if step.scale[0] > step.scale[1] or step.ratio[0] > step.ratio[1]:
+        raise NoKernelError
     values: Any
     if step.value is None or isinstance(step.value, str):
         values = given.in_python(noise)

@@ -47,6 +47,7 @@ class Given:
     # Whether no value has changed yet, so that a fill colour is still a byte.
     has_own_bytes: bool
     dtype: Any
+    cls: type
     # Makes the step for a transform inside this one.
     step_for: Callable[[Any, "Given"], ImageStep]
     # The kernel's later transforms that change values.

@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from croupier._images import builds
 from croupier._images.steps.colour import enhanced
 from croupier._images.steps.erasing import output_bytes
 from croupier._images.steps.given import Given, NoKernelError, Size, Trait, filter_of
+from croupier._inspect.rewriting import with_globals
 
 _AFFINE = 0
 _OPERATIONS = """
@@ -52,12 +53,6 @@ class _Sketch:
         return self.then(ImageStep.map(bytes(entries[:256])))
 
 
-def _with_globals(function: Any, **names: Any) -> FunctionType:
-    return FunctionType(
-        function.__code__, function.__globals__ | names, None, function.__defaults__
-    )
-
-
 def _step_from(transform: Any, given: Given) -> ImageStep:
     given.computes()
     given.traits |= Trait.DRAWS_FROM_PYTHON
@@ -75,8 +70,8 @@ def random_resized_crop(step: Any, given: Given) -> ImageStep:
     given.traits |= Trait.RESIZES
     functional = SimpleNamespace(get_image_size=lambda image: image.size, resized_crop=resized_crop)
     twin = copy.deepcopy(step)
-    twin.get_params = _with_globals(step.get_params, F=functional)
-    return _step_from(partial(_with_globals(type(step).__call__, F=functional), twin), given)
+    twin.get_params = with_globals(step.get_params, F=functional)
+    return _step_from(partial(with_globals(type(step).__call__, F=functional), twin), given)
 
 
 def _sketching(operation: Any) -> Any:
@@ -92,7 +87,7 @@ def _sketching(operation: Any) -> Any:
         "equalize": lambda image: image.then(ImageStep.equalize()),
     }
     twin = copy.deepcopy(operation)
-    twin.aug_fn = _with_globals(
+    twin.aug_fn = with_globals(
         operation.aug_fn,
         ImageOps=SimpleNamespace(**vars(ImageOps) | by_histogram),
         ImageEnhance=SimpleNamespace(

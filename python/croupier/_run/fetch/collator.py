@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
+from croupier._graph.front.collators import stand_in_for
 from croupier._run.result import Result
 from croupier._run.timing import Timing
 from croupier._torch.memory import Allocator
@@ -23,12 +24,16 @@ class Collator:
     needs_spare: bool = False
     timing: Timing = field(default_factory=Timing)
     _make_spare: Callable[[], Any] | None = None
+    _call: Callable[[Any], Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._call = stand_in_for(self.collate_fn) or self.collate_fn
 
     def __call__(self, samples: Any, keys: Sequence[Any] | None = None) -> Result:
         collation = Collation(self.allocate, samples, keys, self.later_options)
         token, timing, start = CURRENT.set(collation), self.timing, perf_counter()
         try:
-            batch = self.collate_fn(samples)
+            batch = self._call(samples)
         finally:
             CURRENT.reset(token)
         timing.collate += perf_counter() - start

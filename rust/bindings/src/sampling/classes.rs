@@ -4,7 +4,7 @@
 
 use std::num::NonZeroUsize;
 
-use croupier_core::stream::{self, Budget, ClassBatches, Interleave, Ranges, TokenBatches};
+use croupier_core::stream::{self, Budget, ClassBatches, Interleave, Packer, Ranges, TokenBatches};
 use croupier_core::{ClassPools, Weights};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -62,19 +62,27 @@ pub fn class_batch_stream(
     })
 }
 
-/// The stream, and the size of each of its batches.
+/// The stream, and the size of each of its batches. With `pack`, `count` is their number if known.
 #[pyfunction]
 pub fn token_batch_stream(
     lengths: PyReadonlyArray1<'_, u32>,
     max_tokens: usize,
     max_batch_size: NonZeroUsize,
     multiple_of: NonZeroUsize,
+    pack: bool,
+    count: Option<usize>,
     key: Option<u64>,
 ) -> PyResult<(Stream, Bound<'_, PyArray1<i64>>)> {
     let (py, lengths) = (lengths.py(), lengths.as_slice()?);
     let budget = Budget { tokens: max_tokens, items: max_batch_size, multiple_of };
-    let batches =
-        run(py, lengths.len(), |interrupt| TokenBatches::new(lengths, budget, key, interrupt))?;
+    let batches = run(py, lengths.len(), |interrupt| {
+        if !pack {
+            return TokenBatches::new(lengths, budget, key, interrupt);
+        }
+        let packer = Packer::new(lengths, budget, interrupt)?;
+        let count = count.map_or_else(|| packer.batch_count(interrupt), Ok)?;
+        packer.batches(count, key, interrupt)
+    })?;
     let sizes: Vec<i64> = bytemuck::cast_vec(batches.sizes().collect());
     Ok((Stream::of(batches), sizes.into_pyarray(py)))
 }

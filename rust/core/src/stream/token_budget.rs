@@ -16,7 +16,7 @@ const FEWEST_BATCHES: usize = 2;
 /// What one batch may hold.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
-    /// The limit on the batch's size times the length of its longest item.
+    /// The limit on the batch's size times the length of its longest item or, if packed, on its sum.
     pub tokens: usize,
     /// The most items.
     pub items: NonZeroUsize,
@@ -74,7 +74,12 @@ impl TokenBatches {
             Some(words) => words.fork(1).shuffle(&mut batches, interrupt)?,
             None => batches.reverse(),
         }
-        Ok(Self { remaining: items.len(), items, batches })
+        Ok(Self::of(items, batches))
+    }
+
+    /// The last of `batches` comes first.
+    pub(super) fn of(items: Vec<u32>, batches: Vec<Range<usize>>) -> Self {
+        Self { remaining: items.len(), items, batches }
     }
 
     /// The size of each batch that is still to come.
@@ -84,7 +89,7 @@ impl TokenBatches {
 }
 
 /// A radix sort, 16 bits at a time. Equal lengths keep their order.
-fn longest_first(lengths: &[u32], interrupt: &mut Interrupt) -> Result<Vec<u32>> {
+pub(super) fn longest_first(lengths: &[u32], interrupt: &mut Interrupt) -> Result<Vec<u32>> {
     let longest = lengths.iter().copied().max().unwrap_or(0);
     let shortfall = |item: u32| (longest - lengths[item as usize]) as usize;
     let (low_digits, high_digits) =

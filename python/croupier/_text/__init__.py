@@ -1,0 +1,1 @@
+"""The fast tokenizers of transformers, called once for a batch."""

@@ -1,0 +1,133 @@
+"""Recognising a fast tokenizer, and giving a batch of texts to its backend in one call."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from croupier import _core
+from croupier._inputs.numbers import IndexArray
+from croupier._torch.memory import on_heap
+from croupier._torch.unpatched import is_from
+from croupier._torch.workers import THREAD_INFO
+
+# For each field that differs between texts: the attribute of the backend's result.
+ATTRIBUTES = {
+    "input_ids": "ids",
+    "token_type_ids": "type_ids",
+    "special_tokens_mask": "special_tokens_mask",
+}
+
+_METHODS = (
+    "encode",
+    "encode_plus",
+    "_encode_plus",
+    "_batch_encode_plus",
+    "_convert_encoding",
+    "apply_chat_template",
+)
+_SETTINGS = attrgetter(
+    *("padding_side", "truncation_side", "model_max_length", "split_special_tokens"),
+    *("pad_token_id", "pad_token_type_id"),
+)
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
+
+
+def is_tokenizer(value: object) -> bool:
+    module = sys.modules.get("transformers.tokenization_utils_base")
+    return isinstance(value, getattr(module, "PreTrainedTokenizerBase", ()))
+
+
+def fault_of(tokenizer: Any) -> str | None:
+    """Why its results could depend on more than its settings and its input."""
+    methods = (getattr(type(tokenizer), name, None) for name in _METHODS)
+    is_shipped = all(each is None or is_from(each, "transformers") for each in methods)
+    is_shipped &= is_from(type(tokenizer).__call__, "transformers.tokenization_utils_base")
+    if not is_shipped or not vars(tokenizer).keys().isdisjoint(_METHODS):
+        return "the tokenizer has methods of its own"
+    if not tokenizer.is_fast:
+        return "the tokenizer is not a fast one"
+    backend = tokenizer.backend_tokenizer
+    try:
+        for part in filter(None, (backend.normalizer, backend.pre_tokenizer)):
+            part.__getstate__()
+    except Exception:
+        return "a part of the tokenizer is written in Python"
+    is_random = getattr(backend.model, "dropout", None) or getattr(backend.model, "alpha", None)
+    return "the tokenizer splits words at random" if is_random else None
+
+
+@contextlib.contextmanager
+def without_threads(*, even_if_asked: bool = False) -> Iterator[None]:
+    """Once its threads have run, a forked worker has to do without them, or hangs."""
+    asked = os.environ.get(_PARALLELISM)
+    # Changing the environment is not safe while other workers read it.
+    if (asked is not None and not even_if_asked) or THREAD_INFO.get() is not None:
+        yield
+        return
+    os.environ[_PARALLELISM] = "false"
+    try:
+        yield
+    finally:
+        os.environ.update({_PARALLELISM: asked}) if asked is not None else os.environ.pop(
+            _PARALLELISM, None
+        )
+
+
+def settings_of(tokenizer: Any) -> tuple[Any, ...]:
+    """What a call's padding, truncation and fields depend on, besides its arguments."""
+    return *_SETTINGS(tokenizer), *tokenizer.model_input_names
+
+
+class BackendSettings(NamedTuple):
+    """A call leaves these in the backend, and they are saved with it."""
+
+    padding: Any
+    truncation: Any
+    splits_special_tokens: bool
+
+    @staticmethod
+    def of(backend: Any) -> "BackendSettings":
+        return BackendSettings(backend.padding, backend.truncation, backend.encode_special_tokens)
+
+    def apply(self, backend: Any) -> None:
+        backend.enable_padding(**self.padding) if self.padding else backend.no_padding()
+        backend.enable_truncation(**self.truncation) if self.truncation else backend.no_truncation()
+        backend.encode_special_tokens = self.splits_special_tokens
+
+
+@contextlib.contextmanager
+def settings_kept(backend: Any) -> Iterator[None]:
+    settings = BackendSettings.of(backend)
+    try:
+        yield
+    finally:
+        settings.apply(backend)
+
+
+class Tokens(NamedTuple):
+    """Some texts' tokens, end to end, with no padding."""
+
+    # A row for each field that is asked for.
+    fields: torch.Tensor
+    lengths: IndexArray
+
+
+def encoded(
+    backend: Any, inputs: list[Any], fields: list[str], *, adds_special_tokens: bool
+) -> Tokens:
+    """With the truncation that the backend has."""
+    with settings_kept(backend):
+        backend.no_padding()
+        encodings = backend.encode_batch_fast(inputs, add_special_tokens=adds_special_tokens)
+    rows = [each for name in fields for each in map(attrgetter(ATTRIBUTES[name]), encodings)]
+    lengths = _core.lengths_of(rows[: len(inputs)])
+    _core.join_numbers(
+        out := on_heap((len(fields), int(np.sum(lengths))), torch.int64), rows, int, False
+    )
+    return Tokens(out, lengths)
