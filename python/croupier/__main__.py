@@ -1,12 +1,16 @@
 """Runs an unedited script or module with `croupier.install()` in force."""
 
+import atexit
+import json
 import os
 import runpy
 import sys
 
+from croupier._cache.cache import SHARED, Cache, cache_for
 from croupier.integrations._install import install
 
-_USAGE = "usage: python -m croupier (SCRIPT | -m MODULE) [ARGUMENTS ...]"
+_USAGE = """\
+usage: python -m croupier [--cache SIZE [--cache-dir FOLDER]] (SCRIPT | -m MODULE) [ARGS ...]"""
 _FOR_CHILDREN = os.path.join(os.path.dirname(__file__), "integrations", "_in_children")
 
 
@@ -19,8 +23,25 @@ def _install_here_and_in_children() -> None:
     )
 
 
+def _take_options(words: list[str]) -> tuple[Cache | None, list[str]]:
+    """Makes the cache that all the program's loaders share. Returns it, and the other words."""
+    options = {}
+    while words and words[0].partition("=")[0] in ("--cache", "--cache-dir"):
+        name, *values = [*words[0].split("=", 1), *words[1:]]
+        options[name], *words = values or sys.exit(_USAGE)
+    try:
+        cache = cache_for(options.get("--cache"), options.get("--cache-dir"), None)
+    except (ValueError, OSError, MemoryError) as error:
+        sys.exit(f"{_USAGE}\n{error}")
+    os.environ.update({SHARED: json.dumps(cache.address)} if cache else {})
+    return cache, words
+
+
 def main() -> None:
-    match sys.argv[1:]:
+    cache, words = _take_options(sys.argv[1:])
+    # Threads and children of the program may outlive this call.
+    atexit.register(id, cache)
+    match words:
         case ["-m", module, *arguments]:
             _install_here_and_in_children()
             sys.argv = [module, *arguments]

@@ -18,6 +18,7 @@ LAYERS = [
     {"_run"},
     {"_graph"},
     {"collate", "dataset", "distributed", "sampler"},
+    {"_cache"},
     {"_index", "_images", "_text", "_files"},
     {"_inputs", "_inspect"},
     {"_torch"},

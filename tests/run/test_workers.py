@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.data as theirs
+from croupier._run.transport.segments import own_segments
 from croupier._torch.memory import INLINE_BYTES
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -175,7 +176,7 @@ def test_a_small_view_of_a_large_tensor_crosses_alone():
 
 def where_made(collate, samples):
     batch = collate(samples)
-    return batch, batch.is_shared()
+    return batch, own_segments().holding(batch) is not None
 
 
 @pytest.mark.parametrize("size", [INLINE_BYTES, INLINE_BYTES + 1])
@@ -186,7 +187,7 @@ def test_only_large_tensors_use_shared_memory_and_are_born_there(size, form, col
     ((batch, was_shared),) = croupier.DataLoader(
         dataset, num_workers=1, collate_fn=partial(where_made, collate)
     )
-    assert batch.is_shared() == was_shared == (size > INLINE_BYTES)
+    assert was_shared == (size > INLINE_BYTES)
     assert int(batch.sum()) == size
 
 
@@ -273,7 +274,7 @@ def test_real_workers_gather_whole_batches(need, width, forks, tmp_path, monkeyp
 
     batches = assert_matches_torch(program)
     assert len(forks) == 4
-    assert batches[0].is_shared() == (width > 2)
+    assert batches[0].untyped_storage().resizable() == (width == 2)
     explained = croupier.DataLoader(dataset, num_workers=2, **options).explain()
     assert "whole-batch" in explained
     assert f"2 worker processes, because {'reading a ' * (need == 'memmap')}{need}" in explained

@@ -25,8 +25,10 @@ _FIRST_READ = 2**13
 
 
 def _noting(function: Callable[..., Any], path: Any, /, *arguments: Any, **options: Any) -> Any:
-    if isinstance(path, str | os.PathLike):
+    if isinstance(path, str | bytes | os.PathLike):
         note_read(path)
+    elif not isinstance(path, io.IOBase):
+        note_read(None)
     return function(path, *arguments, **options)
 
 
@@ -34,6 +36,11 @@ def _for_reading(function: Callable[..., Any], path: Any, mode: str = "r", **opt
     if set(mode) - set("rbt") or isinstance(path, int):
         raise ValueError("the file may be written")
     return _noting(function, path, mode, **options)
+
+
+def _open_hdf5(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    note_read(None)  # It may link to other files.
+    return _for_reading(function, *arguments, **options)
 
 
 def _load_array(
@@ -109,9 +116,10 @@ _READERS: dict[str, dict[str, Callable[..., Any]]] = {
     os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _noting),
     "cv2": {"imread": _noting},
     "soundfile": {"read": _noting},
-    "h5py": {"File": _for_reading},
+    "h5py": {"File": _open_hdf5},
     "PIL.Image": {"open": _noting},
 }
+_DECODERS = {"imread": "cv2", "read": "soundfile", "loadtxt": "numpy"}
 # The pure functions. One more argument by position than this would be the output.
 _OF_OPENCV = {
     **{"cvtColor": 2, "resize": 2, "flip": 2, "rotate": 2, "transpose": 1, "split": 1, "merge": 1},
@@ -148,8 +156,14 @@ def _bound(stand_in: Callable[..., Any], function: Any) -> Callable[..., Any]:
     def reader(*arguments: Any, **options: Any) -> Any:
         return bound(*arguments, **options)
 
-    reader.__qualname__ = f"{function.__module__}.{function.__name__}"
+    vars(reader)["__wrapped__"] = function
     return reader
+
+
+def is_decoder(function: Any) -> bool:
+    """Whether it takes much longer than reading its result would."""
+    name = getattr(function, "__name__", "")
+    return name in _DECODERS and _is_shipped(function, _DECODERS[name], name)
 
 
 def is_pure_on_images(function: Any, arguments: int) -> bool:

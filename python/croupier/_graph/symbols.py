@@ -17,6 +17,7 @@ from croupier._graph.errors import Remedy
 from croupier._graph.layouts import RowLayout
 from croupier._graph.nodes import Register, SourceLine
 from croupier._graph.probes import Answer
+from croupier._images.kernel import Kernel
 from croupier._images.pixels import Kind
 from croupier._inspect.samples import is_builtin_container, leaves_of
 
@@ -225,6 +226,10 @@ class Picture:
     transforms: tuple[Transform, ...] = ()
     # Adds the node that gives the real images, for code that needs those.
     reopen: Callable[[], Register] | None = None
+    # The picture before those transforms.
+    original: "Picture | None" = None
+    # If a cache can keep it: adds the node for a source that has been through this kernel.
+    kept_after: Callable[[Kernel, bytes], Register] | None = None
 
     @property
     def example(self) -> NoReturn:

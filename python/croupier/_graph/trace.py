@@ -89,12 +89,14 @@ class Trace:
         # The dicts that stand for a tokenizer's results. Each has a function that adds the node for
         # the first sample's real one, or None.
         self.encodings: list[tuple[dict[str, Any], Callable[[], Register] | None]] = []
-        # The outputs of the nodes that read files or tokenise, which a cache would keep.
+        # The outputs of the nodes that read files, or are as slow. Chains start from these.
         self.costly: list[Register] = []
         # For the result of a fragment, the bytes that the first sample has.
         self.sizes: dict[Register, int] = {}
         # What some registers held for the first samples.
         self.rehearsed: dict[tuple[Any, ...], dict[Register, Any]] = {}
+        # Whether torch may split a sum of one sample between its threads.
+        self.depends_on_threads = False
         # Whether any other draw was met, even in an attempt that was taken back.
         self.has_met_draw = False
         # Set if only real workers are sure to give the workers' batches: a clause that says why.
@@ -205,6 +207,10 @@ class Trace:
 
     def note_costly(self, register: Register) -> None:
         self.costly.append(register)
+        self.note_slow("each sample's own work")
+
+    def note_slow(self, work: str) -> None:
+        self.need_for_workers = f"{work} takes a while"
 
     def is_encoding(self, value: Any) -> bool:
         return any(value is fields for fields, _ in self.encodings)
@@ -212,9 +218,10 @@ class Trace:
     def draw_count(self) -> int:
         return sum(node.mode.draws for node in self.nodes)
 
-    def after_draws(self, mode: Mode) -> set[Register]:
-        """The registers that depend on a draw of this family."""
-        return self.after({node.output for node in self.nodes if node.mode is mode})
+    def after_draws(self, mode: Mode | None = None) -> set[Register]:
+        """The registers that depend on a draw of this family, or of any."""
+        modes = [mode] if mode else [each for each in Mode if each.draws]
+        return self.after(node.output for node in self.nodes if node.mode in modes)
 
     def after(self, registers: Iterable[Register]) -> set[Register]:
         """These, and all that depend on them."""
@@ -236,10 +243,10 @@ class Trace:
             self.costly,
         ]
         lengths, unread = list(map(len, growing)), self.unread.copy()
-        edits = len(self._edited)
+        edits, need = len(self._edited), self.need_for_workers
 
         def go_back() -> None:
-            self.unread = unread.copy()
+            self.unread, self.need_for_workers = unread.copy(), need
             while len(self._edited) > edits:
                 self._edited.pop().edits -= 1
             for container, length in zip(growing, lengths, strict=True):

@@ -58,11 +58,12 @@ def _has_global_generator() -> bool:
 class Fuser:
     """It lasts for a pass, so that each function is rewritten and each transform is read once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, reads_every_class: bool = False) -> None:
+        self.reads_every_class = reads_every_class
         # By id, each with the object itself, so that no id is reused.
         self._known: dict[int, tuple[Any, Any]] = {}
         # A rewritten function would otherwise keep all of these alive until the collector ran.
-        self.hidden = {HOOK: partial(Fuser.fused, weakref.proxy(self)), _LOAD_HOOK: lazy_load}
+        self.hidden = {HOOK: partial(type(self).fused, weakref.proxy(self)), _LOAD_HOOK: lazy_load}
         self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,7 +76,8 @@ class Fuser:
             return getitem
         if (reader := self._readers.get(method)) is None:
             is_safe = _has_global_generator() or is_from(method, _DATASETS)
-            copy = self._rewritten(method) if is_safe and holds_transform(dataset) else None
+            is_wanted = self.reads_every_class or holds_transform(dataset)
+            copy = self._rewritten(method) if is_safe and is_wanted else None
             reader = self._readers[method] = copy or getitem
         return reader
 

@@ -1,7 +1,6 @@
 """Reading a batch's image files. Pillow decodes those that Croupier's decoder does not take."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from croupier._core import Jpeg
+from croupier._files.stamps import located
 from croupier._images.jpeg import is_jpeg_file, most_pixels
 from croupier._images.kernel import native_threads
 from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Pixels, Source, kind_of, pixels_of
@@ -21,9 +21,6 @@ Opener = Callable[[Any], AbstractContextManager[Any]]
 
 # If it is set, each file that Pillow opens is noted in it.
 OPENED_BY_PILLOW: ContextVar[set[Any] | None] = ContextVar("opened_by_pillow", default=None)
-
-# A worker process keeps its own, and so does a thread that takes the place of one.
-WORKING_DIRECTORY = ContextVar("working_directory", default="")
 
 _FILES_AT_ONCE = 256
 
@@ -51,9 +48,7 @@ class Files(NamedTuple):
 
     def sources(self) -> Iterator[Source]:
         most, start, channels = most_pixels(), 0, CHANNELS_OF_MODE[self.mode or "RGB"]
-        while paths := self.paths[start : start + _FILES_AT_ONCE]:
-            if directory := WORKING_DIRECTORY.get():
-                paths = [os.path.join(directory, each) for each in paths]
+        while paths := located(self.paths[start : start + _FILES_AT_ONCE]):
             jpegs = Jpeg.read(paths, native_threads()) if most else [None] * len(paths)
             start += len(jpegs)
             files = [

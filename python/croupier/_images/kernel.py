@@ -90,6 +90,14 @@ class Kernel:
         drawn = draw([(self, 0)], columns := [[source_of(image)]])
         return None if drawn is None else self._rendered(drawn, columns)
 
+    def pixels(self, source: Source) -> Pixels:
+        """For a kernel that draws nothing, and ends with a Pillow image."""
+        if (drawn := draw([(self, 0)], columns := [[source]])) is None:
+            raise ValueError("the transform does not fit the image")
+        height, width = drawn.sizes[0]
+        render(drawn, columns, [out := on_heap((height * width * self.channels,), torch.uint8)])
+        return Pixels(out.numpy(), (height, width))
+
     def __call__(self, image: Any) -> Any:
         """None, having drawn nothing, if this image is left to torchvision."""
         rewind = self.rewinder() if Trait.DRAWS in self.traits else None

@@ -50,7 +50,7 @@ class Kind(NamedTuple):
 class Pixels(NamedTuple):
     """Rows with no gaps, of 1, 3 or 4 bytes a pixel."""
 
-    data: bytes | NDArray[np.uint8]
+    data: bytes | memoryview | NDArray[np.uint8]
     size: tuple[int, int]
     images: int = 1
 
@@ -66,6 +66,10 @@ class Compressed(NamedTuple):
     channels: int
     # For data that turns out to be odd.
     by_pillow: Callable[[], Any]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.jpeg.size  # type: ignore[no-any-return]
 
     @property
     def nbytes(self) -> int:

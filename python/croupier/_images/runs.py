@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -38,6 +39,13 @@ def kernel_for(
             kernel = _KERNELS[key] = _checked_kernel(steps, len(known), kind, for_batches)
         if len(_KERNELS) > _MOST_KEPT:
             _KERNELS.popitem(last=False)
+    return kernel
+
+
+@cache
+def copying_kernel(kind: Kind) -> Kernel:
+    kernel = _kernel_of(_Run(_ramp(kind), 0, (), True), [], True)
+    assert kernel is not None
     return kernel
 
 

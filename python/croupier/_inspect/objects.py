@@ -133,6 +133,13 @@ def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterat
     return reachable(roots, members)
 
 
+def own_members(holder: Any) -> Iterable[Any]:
+    """Arrays too, which the walks leave out. Of a long container, only a few."""
+    if has_type(holder, CONTAINERS):
+        return sample_members(holder) if len(holder) > _MANY else parts_of(holder)
+    return _variables_of(holder) if type(holder) is FunctionType else _attributes(holder)
+
+
 def _could_be_rows(container: Any) -> bool:
     if not _FEW < len(container) <= _MANY:
         return len(container) > _MANY

@@ -18,6 +18,7 @@ from croupier._index.source import IndexSource
 from croupier._index.torch_draws import seeded_generator
 from croupier._index.trial import Trial
 from croupier._inspect.datasets import datasets_within
+from croupier._inspect.shared import holds_shared_memory
 from croupier._resume.checkpoint import Checkpoint, HeldStates
 from croupier._resume.fetch_states import FetchStates
 from croupier._resume.held_states import LoaderHolders, carries_over, replay, start_order
@@ -76,16 +77,10 @@ class ResumablePass(EpochPass):
         is_seeded = fetching.processes or fetching.threads or may_seed_global_generators()
         is_checked = fetching.is_unproved or not is_seeded
         rank = _rank(items, saved) if parts.blocks is None else parts.blocks.shard.rank
-        seed_parts = saved.key, saved.epoch, str(saved.sampler_epoch), rank
-        schedule = rank_schedule(
-            parts.blocks,
-            source,
-            order,
-            saved.position,
-            as_arrays=fetching.as_arrays,
-            seed_parts=seed_parts if fetching.needs_seeds else None,
-            seeding=Seeding(saved.rules.reach, is_checked, saved.epoch + saved.position > 0),
-        )
+        schedule = _schedule_of(parts, order, saved, fetching, rank, is_checked)
+        self._next_tasks = None
+        if fetching.processes and parts.is_persistent and not (holders or replayed or self._live):
+            self._next_tasks = partial(_next_tasks, parts, start, saved, fetching, rank)
         super().__init__(schedule)
         if self._replayed is not None and saved.position:
             replay(self._replayed, saved, holders)
@@ -124,7 +119,11 @@ class ResumablePass(EpochPass):
         check, worker_states = fetches.begin(self._saved.rules.reach)
         tasks = partial(_tasks, work.tasks, check, fetches)
         return replace(
-            work, tasks=tasks, worker_states=worker_states, reach=self._saved.rules.reach
+            work,
+            tasks=tasks,
+            worker_states=worker_states,
+            reach=self._saved.rules.reach,
+            next_tasks=self._next_tasks,
         )
 
     def advance(self, result: Result) -> None:
@@ -167,6 +166,38 @@ class ResumablePass(EpochPass):
             has_edited = has_edited or self._trial.has_changed()
         self._trial = None
         return HeldStates(workers=self._fetches.in_workers, has_edited_sampler=has_edited)
+
+
+def _schedule_of(
+    parts: Parts, order: Order, saved: Checkpoint, fetching: Fetching, rank: int, is_checked: bool
+) -> RankSchedule:
+    seed_parts = saved.key, saved.epoch, str(saved.sampler_epoch), rank
+    return rank_schedule(
+        parts.blocks,
+        parts.source,
+        order,
+        saved.position,
+        as_arrays=fetching.as_arrays,
+        seed_parts=seed_parts if fetching.needs_seeds else None,
+        seeding=Seeding(saved.rules.reach, is_checked, saved.epoch + saved.position > 0),
+    )
+
+
+def _next_tasks(
+    parts: Parts, start: Start, saved: Checkpoint, fetching: Fetching, rank: int
+) -> Iterator[Task]:
+    """A worker uses its early result only for the very same task, so a wrong guess is harmless."""
+    datasets, source = list(datasets_within(parts.dataset)), parts.source
+    has_epochs = any(hasattr(type(each), "set_epoch") for each in datasets)
+    if has_epochs or (source.unbatched()[0] is not source and has_set_epoch(source.sampler)):
+        return iter(())
+    if holds_shared_memory([*datasets, parts.collate_fn]):
+        return iter(())
+    start = Start(start.epoch + 1, start.order + 1)
+    sampler_epoch = None if saved.sampler_epoch is None else start.order
+    saved = saved._replace(epoch=start.epoch, position=0, sampler_epoch=sampler_epoch)
+    order = _order_of(source, start, saved)
+    return _schedule_of(parts, order, saved, fetching, rank, fetching.is_unproved).tasks(0)
 
 
 def _tasks(scheduled: Any, check: list[Task], fetches: FetchStates) -> Iterator[Task]:

@@ -37,6 +37,8 @@ class Work:
     streams: StreamWork | None = None
     # Set if the workers are to report the states of what they find within this reach.
     reach: Reach | None = None
+    # Gives the tasks that the next pass will most likely have, if they can be done early.
+    next_tasks: Callable[[], Iterator[Any]] | None = None
 
 
 @dataclass(slots=True)

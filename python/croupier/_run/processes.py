@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -13,7 +14,7 @@ from croupier._run.executor import Work, WorkerSlot
 from croupier._run.result import apply_to_batch
 from croupier._run.transport.channel import ChannelContext, ResultChannel
 from croupier._run.transport.files import memmaps_pickled_by_path
-from croupier._run.worker import WorkerSetup
+from croupier._run.worker import EarlyTask, WorkerSetup
 from croupier._torch.loader import LoaderView
 from croupier._torch.pool import WorkerPool
 from croupier._torch.tensors import default_device_type
@@ -35,7 +36,8 @@ class ProcessExecutor:
             WorkerSetup(work.dataset_epoch, state, work.is_mid_epoch, start, reach)
             for state, start in zip(states, starts, strict=True)
         ]
-        view = self.view.over(_Tasks(work.tasks), generator=work.generator)
+        tasks = _Tasks(work.tasks, work.next_tasks if self.view.persistent_workers else None)
+        view = self.view.over(tasks, generator=work.generator)
         options = self.options, work.streams and work.streams.pool_seed
         if type(slot.pool) is WorkerPool and slot.pool_options == options and _is_free(slot, work):
             slot.pool.start_pass(view, briefings)
@@ -45,7 +47,7 @@ class ProcessExecutor:
             slot.pool = self._start(
                 view, [each if each.states else each._replace(epoch=None) for each in briefings]
             )
-        results = _Results(slot.pool)
+        results = _Results(slot.pool, tasks)
         slot.pool_options, slot.reader, slot.has_drawn_seed = options, weakref.ref(results), True
         return results
 
@@ -79,22 +81,33 @@ class _Tasks:
     """What torch's pool takes for the sampler."""
 
     tasks: Callable[[], Iterator[Any]]
+    next_tasks: Callable[[], Iterator[Any]] | None
+    are_all_sent: bool = False
 
     def __iter__(self) -> Iterator[Any]:
-        return self.tasks()
+        return self.tasks() if self.next_tasks is None else chain(self.tasks(), self._end())
+
+    def _end(self) -> Iterator[Any]:
+        self.are_all_sent = True
+        yield from ()
 
 
 class _Results:
     """One pass's hold on a pool."""
 
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: WorkerPool, tasks: _Tasks) -> None:
+        self._pool, self._tasks = pool, tasks
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return next(self._pool)
+        result, tasks = next(self._pool), self._tasks
+        if tasks.are_all_sent and (next_tasks := tasks.next_tasks) is not None:
+            tasks.next_tasks = None
+            with contextlib.suppress(Exception):  # The next pass will raise it.
+                self._pool.tell_each(map(EarlyTask, next_tasks()))
+        return result
 
 
 @dataclass(slots=True)

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 import torch
 
+from croupier._files.stamps import WORKING_DIRECTORY
 from croupier._images.drawing import GENERATOR, as_global
-from croupier._images.files import WORKING_DIRECTORY
 from croupier._index.seeding import Generators
 from croupier._index.torch_draws import seeded_generator
 from croupier._run.executor import Work, WorkerSlot

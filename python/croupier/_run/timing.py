@@ -34,6 +34,8 @@ class Timing:
     # Those that were read one at a time, and those that `SkipNone` left out.
     samples: int = 0
     skipped: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
     # Batches during which the global generators were watched, and those of them that drew.
     watched_batches: int = 0
     drawing_batches: int = 0

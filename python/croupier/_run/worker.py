@@ -1,5 +1,7 @@
 """What runs inside torch's worker processes."""
 
+import pickle
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +10,7 @@ from queue import Empty
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from croupier._cache.cache import Cache
 from croupier._graph.lower.builder import BatchLayout
 from croupier._index.holders import Holders
 from croupier._inspect.datasets import give_epoch_to_datasets
@@ -46,8 +49,14 @@ class WorkerSetup(NamedTuple):
             give_epoch_to_datasets(dataset, self.epoch)
 
 
+class EarlyTask(NamedTuple):
+    """One of the next pass, which a worker does while it would wait."""
+
+    task: Task
+
+
 # The last briefing and the last task that this worker process has received, and what they act on.
-MAIL = SimpleNamespace(briefing=None, task=None, collate_fn=None, holders=None)
+MAIL = SimpleNamespace(briefing=None, task=None, collate_fn=None, holders=None, stand_in=None)
 
 
 class Inbox(NamedTuple):
@@ -56,9 +65,12 @@ class Inbox(NamedTuple):
     queue: Any
 
     def get(self, timeout: float) -> Any:
-        while type(message := self._receive(timeout)) is WorkerSetup:
-            MAIL.briefing = message
-            message.apply(worker_info().dataset)
+        while type(message := self._receive(timeout)) in (WorkerSetup, EarlyTask):
+            if type(message) is EarlyTask:
+                MAIL.stand_in.answer_early(message.task)
+            else:
+                MAIL.briefing = message
+                message.apply(worker_info().dataset)
         if type(message) is tuple:
             MAIL.task = message[1]
         return message
@@ -82,23 +94,32 @@ class WorkerDataset:
     is_batched: bool
     # None if the loader's options rule out gathering.
     layout: BatchLayout | None
+    cache: Cache | None
+    _early: tuple[Task, Result] | None = None
 
     @cached_property
     def _answer(self) -> Callable[[Task], Result]:
         """Made at the first batch, since `worker_init_fn` may change the dataset."""
         dataset, collate_fn = self.dataset, self.collate.collate_fn
-        per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched)
-        plan = FetchPlan.of(dataset, collate_fn, self.layout)
+        per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched, self.cache)
+        plan = FetchPlan.of(dataset, collate_fn, self.layout, caches=bool(self.cache))
         answer = TaskFetcher(plan.fetcher(per_sample), dataset, collate_fn, is_main=False).answer
         if plan.compiled is None or plan.compiled.may_draw:
             return answer
         return lambda task: answer(task if task.check else Task(task.keys, None, task.after))
 
+    def answer_early(self, task: Task) -> None:
+        result = self.collate.timing.make(self._answer, task)
+        self._early = (task, result) if result.error is None else None
+
     def __getitem__(self, task: Any) -> Any:
         if task is SAMPLER_ERROR:
             return Result(task)
-        timing = self.collate.timing
-        result = timing.make(self._answer, task if type(task) is Task else Task(task))
+        timing, early, self._early = self.collate.timing, self._early, None
+        if early is not None and pickle.dumps(early[0]) == pickle.dumps(task):
+            result = early[1]
+        else:
+            result = timing.make(self._answer, task if type(task) is Task else Task(task))
         if MAIL.holders:
             result.worker_state = worker_info().id, MAIL.holders.states()
         return sent_from_worker(result, timing)
@@ -120,7 +141,7 @@ def start_worker(worker_init_fn: Callable[[int], None] | None, worker_id: int) -
     # The workers of a stream may share an offset on purpose, to take turns at one file.
     if isinstance(stand_in, WorkerDataset):
         unshare_read_offsets()
-        MAIL.collate_fn = stand_in.collate.collate_fn
+        MAIL.collate_fn, MAIL.stand_in = stand_in.collate.collate_fn, weakref.proxy(stand_in)
     if worker_init_fn is not None:
         worker_init_fn(worker_id)
 

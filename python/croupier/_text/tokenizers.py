@@ -4,8 +4,10 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from hashlib import blake2b
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -35,6 +37,7 @@ _SETTINGS = attrgetter(
     *("padding_side", "truncation_side", "model_max_length", "split_special_tokens"),
     *("pad_token_id", "pad_token_type_id"),
 )
+_FINGERPRINTS: WeakKeyDictionary[Any, tuple[list[Any], bytes]] = WeakKeyDictionary()
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 
 
@@ -82,6 +85,21 @@ def without_threads(*, even_if_asked: bool = False) -> Iterator[None]:
 def settings_of(tokenizer: Any) -> tuple[Any, ...]:
     """What a call's padding, truncation and fields depend on, besides its arguments."""
     return *_SETTINGS(tokenizer), *tokenizer.model_input_names
+
+
+def fingerprint_of(tokenizer: Any) -> bytes:
+    """It changes with the vocabulary and the rules. The vocabulary is read only if they change."""
+    backend = tokenizer.backend_tokenizer
+    parts = backend.normalizer, backend.pre_tokenizer, backend.post_processor
+    facts = [backend, backend.get_vocab_size(False), len(backend.get_added_tokens_decoder())]
+    facts += [each and each.__getstate__() for each in parts]
+    if (known := _FINGERPRINTS.get(tokenizer)) is None or known[0] != facts:
+        with settings_kept(backend):
+            BackendSettings(None, None, False).apply(backend)
+            text = f"{type(tokenizer)} {backend.to_str()}"
+        text += " ".join(sys.modules[each].__version__ for each in ("tokenizers", "transformers"))
+        known = _FINGERPRINTS[tokenizer] = facts, blake2b(text.encode()).digest()
+    return known[1]
 
 
 class BackendSettings(NamedTuple):

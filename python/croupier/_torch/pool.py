@@ -4,7 +4,7 @@ import multiprocessing.process
 import os
 import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -65,9 +65,13 @@ class WorkerPool(_TorchPool):
         self._checks_length = claimed_len_of(view) is not None
         self._reset(view)
 
+    def tell_each(self, messages: Iterable[object]) -> None:
+        """Each worker gets one, after the tasks that it has."""
+        for queue, message in zip(self._context.task_queues, messages, strict=False):
+            queue.put(message)
+
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        for queue, briefing in zip(self._context.task_queues, self._briefings, strict=False):
-            queue.put(briefing)
+        self.tell_each(self._briefings)
         super()._reset(loader, first_iter)
 
     def __next__(self) -> Any:

@@ -22,6 +22,8 @@ class Options(NamedTuple):
     device: Any = None
     batch_transform: Callable[[Any], Any] | None = None
     worker_method: WorkerMethod = "multiprocessing"
+    cache: int | str | None = None
+    cache_dir: Any = None
     seed: int | None = None
     state_every: int | None = None
 

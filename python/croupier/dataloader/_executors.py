@@ -18,6 +18,7 @@ from croupier._run.streams.executors import InlineStreamExecutor, WorkerStream
 from croupier._run.streams.fetcher import StreamBatching
 from croupier._run.threads import ThreadExecutor
 from croupier._run.timing import Timing
+from croupier._run.transport.segments import for_the_main_process
 from croupier._run.worker import WorkerDataset, start_worker, unchanged
 from croupier._torch import memory
 from croupier._torch.loader import AS_STREAM_OF_RESULTS, HookedLoader, LoaderView
@@ -34,7 +35,7 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
         return InlineStreamExecutor(
             loader.dataset, collate, StreamBatching(plan.is_batched, loader.drop_last)
         )
-    per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched)
+    per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched, plan.cache)
     fetch = plan.fetch.fetcher(per_sample, gives_arrays=plan.as_arrays)
     if plan.is_counted:
         fetch = TaskFetcher(fetch, plan.dataset, plan.collate_fn, is_main=True).answer
@@ -51,7 +52,9 @@ def thread_executor(
     dataset, layout = plan.dataset, None if plan.compiled is None else plan.fetch.layout
     fetchers = [
         ThreadFetcher(
-            PerSampleFetcher(dataset, replace(collate, timing=Timing()), plan.is_batched),
+            PerSampleFetcher(
+                dataset, replace(collate, timing=Timing()), plan.is_batched, plan.cache
+            ),
             layout,
             pin_for_copy if plan.is_for_cuda else pin,
             plan.workers.stands_in,
@@ -82,13 +85,14 @@ def process_executor(
             plan.workers.processes,
             _prefetch_depth(loader),
             plan.fetch.layout,
+            plan.cache,
             plan.is_for_cuda,
             pin is None,
         ),
     )
     if pin := pin_for_copy if plan.is_for_cuda else pin:
         pin = partial(collate.timing.timed, "transfer", pin)
-    collate = replace(collate, allocate=memory.for_leaving_a_worker, timing=Timing())
+    collate = replace(collate, allocate=for_the_main_process, timing=Timing())
     return ProcessExecutor(_view_for_workers(loader, plan, collate), pin, options)
 
 
@@ -102,7 +106,9 @@ def _view_for_workers(loader: HookedLoader[Any], plan: PassPlan, collate: Collat
             dataset, collate, StreamBatching(plan.is_batched, loader.drop_last), plan.is_resumable
         )
         return view(dataset=stream, **AS_STREAM_OF_RESULTS)
-    return view(dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout))
+    return view(
+        dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout, plan.cache)
+    )
 
 
 def _allocator_here(loader: HookedLoader[Any], plan: PassPlan) -> memory.Allocator | None:

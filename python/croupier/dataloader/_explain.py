@@ -1,6 +1,9 @@
 """Putting a plan, and what its last pass has cost, into words."""
 
+import os
 from itertools import chain
+
+from tqdm import tqdm
 
 from croupier._graph.errors import Remedy
 from croupier._graph.lower.builder import BatchLayout
@@ -10,6 +13,7 @@ from croupier._index.source import Item
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.streams.hugging_face import why_state_is_partial
+from croupier._run.trial import Saving, saving_of_cache
 from croupier._torch.private import MISSING, lack_of
 from croupier.dataloader._diagnosis import advice, measured
 from croupier.dataloader._plan import PassPlan
@@ -36,7 +40,9 @@ def _final_fetch(plan: PassPlan) -> FetchPlan:
     """How a full batch is made, once all parts have been planned."""
     fetch, batching = plan.fetch, plan.source.unbatched()[1]
     if fetch.compiled is None and fetch.refusal is None:
-        fetch = FetchPlan.of(plan.dataset, plan.collate_fn, fetch.layout, is_urgent=False)
+        fetch = FetchPlan.of(
+            plan.dataset, plan.collate_fn, fetch.layout, caches=bool(plan.cache), is_urgent=False
+        )
     if fetch.compiled and batching and batching.size < fetch.compiled.fewest_samples:
         return FetchPlan.refused("batches this small are sooner made sample by sample")
     return fetch
@@ -95,6 +101,8 @@ def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str
         lines += [f"note: a resume replays this stream, since {why}"]
     unnamed = (need for need, name in MISSING.items() if name not in reason)
     lines += [f"note: {lack_of(need)}, so {need.value}" for need in unnamed]
+    if cache := _describe_cache(plan, fetch, last):
+        lines += [f"cache: {cache}"]
     if plan.workers.asked:
         lines += [f"workers: {_describe_workers(plan)}"]
     if (device := plan.device) is not None:
@@ -104,6 +112,37 @@ def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str
             how = "from pinned memory, without waiting"
         lines += [f"device: {device}, {how}"]
     return "\n".join(lines)
+
+
+def _describe_cache(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str | None:
+    if (cache := plan.cache) is not None:
+        hits, misses = (last.timing.cache_hits, last.timing.cache_misses) if last else (0, 0)
+        found = (
+            f"; the last pass found {hits / (hits + misses):.0%} of its work there"
+            if hits + misses
+            else ""
+        )
+        return f"{_size_text(cache.size())} of {_size_text(cache.budget)}{found}"
+    if (saving := saving_for(plan, fetch)) is None:
+        return None
+    size, speedup = _size_text(saving.bytes), f"{saving.speedup:.1f}x"
+    return f"none; one of about {size} would fetch {speedup} as fast from the second pass"
+
+
+def saving_for(plan: PassPlan, fetch: FetchPlan) -> Saving | None:
+    compiled = fetch.compiled
+    if (
+        compiled is None
+        or not (compiled.is_slow_to_read or compiled.need_for_workers)
+        or os.name != "posix"
+    ):
+        return None
+    kept = FetchPlan.of(plan.dataset, plan.collate_fn, fetch.layout, caches=True).compiled
+    return None if kept is None else saving_of_cache(plan.dataset, compiled, kept)
+
+
+def _size_text(size: int) -> str:
+    return str(tqdm.format_sizeof(size, "B"))
 
 
 def _describe_indices(plan: PassPlan) -> str:

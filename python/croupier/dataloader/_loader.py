@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Never, TypeVar, cast
@@ -5,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Never, TypeVar, cast
 import torch
 import torch.utils.data as torch_data
 
+from croupier._cache.cache import Cache, cache_for
 from croupier._images.per_batch import refuse_one_draw_for_a_batch
 from croupier._index.adapter import source_of
 from croupier._index.rounds import give_epoch
@@ -15,6 +17,7 @@ from croupier._resume.blocks import Blocks
 from croupier._resume.epochs import Epochs
 from croupier._resume.passes import Parts
 from croupier._run.device.delivery import checked_device
+from croupier._run.result import Result
 from croupier._run.workers_copy import WorkersCopy
 from croupier._torch.drop_in import DropIn
 from croupier._torch.dynamo import untraced
@@ -58,7 +61,8 @@ class DataLoader(HookedLoader[T_co], DropIn):
     Datasets made of arrays are fetched a whole batch at a time. `explain()` says if yours is.
     With `device`, batches arrive there; on CUDA, each is copied while the model works on the last.
     `batch_transform` is then applied to each, in the main process. `worker_method="thread"` makes
-    the workers threads.
+    the workers threads. With a `cache` such as "16GB", no file is decoded and no text is tokenised
+    twice; with `cache_dir` too, not in a later run either.
 
     >>> list(DataLoader(torch.arange(5), batch_size=3))
     [tensor([0, 1, 2]), tensor([3, 4])]
@@ -67,6 +71,9 @@ class DataLoader(HookedLoader[T_co], DropIn):
     device: torch.device | str | int | None = None
     batch_transform: Callable[[Any], Any] | None = None
     worker_method: WorkerMethod = "multiprocessing"
+    cache: int | str | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    _croupier_cache: Cache | None = None
     # While an iterator of torch's or of a subclass is at work. See `_croupier_bare_collate_fn`.
     __is_collate_fn_bare = False
     # Set on the copy that `croupier.prepare` makes.
@@ -97,6 +104,8 @@ class DataLoader(HookedLoader[T_co], DropIn):
         device: torch.device | str | int | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
         worker_method: WorkerMethod | None = None,
+        cache: int | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         **newer_options: Never,
     ) -> None:
         carried, collate_fn = options_of(collate_fn), unwrapped(collate_fn)
@@ -107,6 +116,8 @@ class DataLoader(HookedLoader[T_co], DropIn):
                 f"batch_transform is of type {type(batch_transform).__name__}, not a function"
             )
         options: dict[str, Any] = {"device": device, "batch_transform": batch_transform}
+        options["cache"] = carried.cache if cache is None else cache
+        options["cache_dir"] = carried.cache_dir if cache_dir is None else cache_dir
         if (worker_method := worker_method or carried.worker_method) != "multiprocessing":
             # torch's constructor asks for it, through `check_worker_number_rationality`.
             vars(self)["worker_method"] = options["worker_method"] = worker_method
@@ -148,6 +159,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
         self.__warnings_given: set[str] = set()
         self._croupier_epochs = Epochs()
         self._croupier_update_collate_fn()
+        self.__cache()
 
     if not TYPE_CHECKING:
 
@@ -177,16 +189,24 @@ class DataLoader(HookedLoader[T_co], DropIn):
         vars(self)["collate_fn"] = collate_fn
 
     def _croupier_options(self) -> Options:
-        has_device = self.device is not None and is_option(self, "device")
-        has_transform = self.batch_transform is not None and is_option(self, "batch_transform")
-        has_method = self.worker_method != "multiprocessing" and is_option(self, "worker_method")
-        if not (has_device or has_transform or has_method):
-            return _NO_OPTIONS
-        return Options(
-            self.device if has_device else None,
-            self.batch_transform if has_transform else None,
-            self.worker_method if has_method else "multiprocessing",
-        )
+        given = {
+            name: value
+            for name in OPTION_NAMES
+            if (value := getattr(self, name)) is not getattr(_NO_OPTIONS, name)
+            and is_option(self, name)
+        }
+        return Options(**given) if given else _NO_OPTIONS
+
+    def __cache(self) -> Cache | None:
+        options = self._croupier_options()
+        cache = cache_for(options.cache, options.cache_dir, self._croupier_cache)
+        if options.cache is not None:
+            vars(self)["_croupier_cache"] = cache
+        return cache
+
+    def _croupier_warn_once(self, topic: str, message: str) -> None:
+        (notice := Result()).add_warning(topic, message)
+        notice.raise_or_warn(self.__warnings_given)
 
     def check_worker_number_rationality(self) -> None:
         # torch's warning is of more processes than cores.
@@ -216,7 +236,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
         return (
             PassStats()
             if self._croupier_measurement is None
-            else self._croupier_measurement.stats()
+            else self._croupier_measurement.stats(self.__cache())
         )
 
     def explain(self) -> str:
@@ -320,6 +340,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
             unwrapped(self.collate_fn),
             self._croupier_options(),
             self._croupier_blocks,
+            self.__cache(),
             is_resumable=self._croupier_epochs.is_resumable,
             workers_copy=workers_copy,
         )

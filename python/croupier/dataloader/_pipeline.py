@@ -55,6 +55,11 @@ class Pipeline:
             self._has_equal_steps,
             measurement.timing,
         )
+        if plan.options.cache and (plan.is_iterable or plan.is_pipe or batches is not None):
+            loader._croupier_warn_once(
+                "cache",
+                "the cache keeps nothing: it needs a map-style dataset that Croupier fetches",
+            )
         self._executor: Executor
         if batches is not None:
             self._executor = GivenBatches(batches)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils.data as torch_data
 
+from croupier._cache.cache import Cache
 from croupier._graph.lower.builder import CompiledDataset, batch_layout
 from croupier._index.adapter import source_of
 from croupier._index.group import is_group_live
@@ -86,6 +87,7 @@ class PassPlan(NamedTuple):
     begins_late: bool
     # If set, `dataset` and `collate_fn` are its own, and not the loader's.
     workers_copy: WorkersCopy | None
+    cache: Cache | None
     workers: Workers = _NO_WORKERS
 
     @property
@@ -174,6 +176,7 @@ def plan_pass(
     collate_fn: Any,
     options: Options,
     blocks: Blocks | None,
+    cache: Cache | None,
     *,
     is_resumable: bool,
     workers_copy: WorkersCopy | None = None,
@@ -189,7 +192,9 @@ def plan_pass(
         fetch = FetchPlan.refused(reason)
     else:
         layout, has_threads = batch_layout(is_batched, count > 0), is_threaded and count > 0
-        fetch = FetchPlan.of(dataset, collate_fn, layout, is_urgent=not has_threads)
+        fetch = FetchPlan.of(
+            dataset, collate_fn, layout, caches=bool(cache), is_urgent=not has_threads
+        )
         if has_threads and fetch.compiled and not fetch.compiled.suits_threads:
             fetch = FetchPlan.refused("threads share the generators that its code may draw from")
     distributed = distributed_within(source.within())
@@ -207,6 +212,7 @@ def plan_pass(
         is_counted=is_dealt_here or distributed is not None,
         begins_late=is_dealt_here or (distributed is not None and distributed.is_sharded),
         workers_copy=workers_copy,
+        cache=cache,
     )
     if count:
         plan = plan._replace(workers=_workers(loader, plan, is_threaded))

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack
 from weakref import WeakSet
@@ -74,6 +75,8 @@ class ResumableDataLoader(DataLoader[T_co]):
         device: torch.device | str | int | None = None,
         batch_transform: Callable[[Any], Any] | None = None,
         worker_method: WorkerMethod | None = None,
+        cache: int | str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         **named_options: Unpack[_Options],
     ) -> None:
         if isinstance(dataset, torch_data.IterDataPipe):
@@ -89,6 +92,8 @@ class ResumableDataLoader(DataLoader[T_co]):
             "device": device,
             "batch_transform": batch_transform,
             "worker_method": worker_method,
+            "cache": cache,
+            "cache_dir": cache_dir,
         }
         passed: dict[str, Any] = {name: each for name, each in given.items() if each is not None}
         passed.update(named_options)

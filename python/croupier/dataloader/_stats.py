@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from croupier._cache.cache import Cache
 from croupier._core import Stopwatch
 from croupier._run.timing import Timing
 
@@ -25,6 +26,9 @@ class PassStats:
     fetch_cpu_share: float = 0.0
     slowest_indices: tuple[Any, ...] = ()
     slowest_seconds: tuple[float, ...] = ()
+    cache_hits: int = 0
+    cache_misses: int = 0
+    cache_bytes: int = 0
 
 
 class FetchSetup(NamedTuple):
@@ -65,7 +69,7 @@ class Measurement:
         """Whether batches were to be gathered whole, and all were made sample by sample."""
         return self.may_gather and self.timing.per_sample_batches >= self.batches > 0
 
-    def stats(self) -> PassStats:
+    def stats(self, cache: Cache | None = None) -> PassStats:
         timing, batches = self.timing, self.batches
         waited, worked, first_wait = self.stopwatch.read()
         making, cpu = timing.fetch_and_collate, timing.cpu
@@ -87,4 +91,7 @@ class Measurement:
             fetch_cpu_share=min(cpu / making, 1.0) if making > 0 else 0.0,
             slowest_indices=tuple(each.key for each in timing.slow_reads),
             slowest_seconds=tuple(each.seconds for each in timing.slow_reads),
+            cache_hits=timing.cache_hits,
+            cache_misses=timing.cache_misses,
+            cache_bytes=cache.size() if cache else 0,
         )

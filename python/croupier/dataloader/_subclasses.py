@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 Init = TypeVar("Init", bound=Callable[..., None])
 
-OPTION_NAMES = frozenset({"device", "batch_transform", "worker_method"})
+OPTION_NAMES = frozenset({"device", "batch_transform", "worker_method", "cache", "cache_dir"})
 # Under this key a loader has a dict, which says of each name that was set whether it is an option.
 _IS_OPTION = "_croupier_is_option"
 

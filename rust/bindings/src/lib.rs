@@ -1,5 +1,6 @@
 //! `croupier._core`: converts arguments, releases the GIL and calls the kernels.
 
+#[cfg(unix)]
 mod cache;
 mod cached;
 mod collate;
@@ -20,9 +21,11 @@ mod torch;
 // Reading a list's items through borrowed references relies on the GIL.
 #[pyo3::pymodule(gil_used = true)]
 mod _core {
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::cache::{Store, stamps};
     #[pymodule_export]
     use crate::{
-        cache::stamps,
         collate::{
             dict_columns, join_numbers, pad_tensors, pick_numbers, sequence_columns, spread_rows,
             stack_arrays, stack_scalars, stack_tensors, write_numbers,

@@ -5,6 +5,7 @@
 //! - [`PriorityTree`]: draws from priorities that change between them.
 //! - [`gather`]: a tree of array datasets, reduced to row copies.
 //! - [`image`]: torchvision's transforms of 8-bit images.
+//! - `store`: the cache's entries, in a file that processes share.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("Croupier needs a 64-bit target: a usize must hold any of torch's indices");
@@ -23,6 +24,8 @@ mod priorities;
 pub mod random;
 #[cfg(unix)]
 pub mod stamp;
+#[cfg(unix)]
+pub mod store;
 mod stratify;
 pub mod stream;
 mod sums;

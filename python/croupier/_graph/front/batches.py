@@ -20,11 +20,12 @@ def compile_batches(
     index_type: Any = int,
     *,
     is_urgent: bool = False,
+    caches: bool = False,
 ) -> CompiledDataset:
     """`layout` is that of the default `collate_fn`. Raises `NotGatherableError` with the reason."""
 
     def compiled(layout: BatchLayout) -> CompiledDataset:
-        return compile_dataset(dataset, layout, index_type, is_urgent=is_urgent)
+        return compile_dataset(dataset, layout, index_type, is_urgent=is_urgent, caches=caches)
 
     if layout is BatchLayout.INDEXING:
         if collate_fn is not DEFAULT_CONVERT:

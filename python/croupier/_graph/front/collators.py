@@ -19,7 +19,7 @@ from croupier.collate._columnar import Packed, Records
 
 _COLLATORS = "transformers.data.data_collator"
 _TOKENIZERS = "transformers.tokenization_utils_base"
-_DROPPING_COLUMNS = ("transformers.trainer_utils", "RemoveColumnsCollator")
+_DROPPING_COLUMNS = "RemoveColumnsCollator"
 
 # By the kind of batch: whether Croupier's result was the library's, the first time.
 _VERDICTS: dict[Hashable, bool] = {}
@@ -27,7 +27,7 @@ _VERDICTS: dict[Hashable, bool] = {}
 
 def stand_in_for(collate_fn: Any) -> Callable[[Any], Any] | None:
     """A function that also takes `Records`. None unless it is one of the library's collators."""
-    inner = collate_fn.data_collator if _name_of(collate_fn) == _DROPPING_COLUMNS else collate_fn
+    inner = collate_fn.data_collator if _drops_columns(collate_fn) else collate_fn
     module, name = _name_of(inner)
     return partial(_collated, collate_fn) if module == _COLLATORS and name in _ROWS else None
 
@@ -37,9 +37,14 @@ def _name_of(callee: Any) -> tuple[str, str]:
     return origin_of(callee) if cls is FunctionType else (cls.__module__, cls.__name__)
 
 
+def _drops_columns(collator: Any) -> bool:
+    is_named = type(collator).__name__ == _DROPPING_COLUMNS
+    return is_named and _is_as_shipped(collator, "_remove_columns")
+
+
 def _collated(collator: Any, samples: Any) -> Any:
     module, name = _name_of(collator)
-    if (module, name) == _DROPPING_COLUMNS and _is_as_shipped(collator, "_remove_columns"):
+    if _drops_columns(collator):
         if type(samples) is Records and isinstance(samples.columns, Mapping):
             kept = collator._remove_columns(samples.columns)
             samples = Records(kept) if kept else [{} for _ in samples]

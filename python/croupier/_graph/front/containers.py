@@ -54,7 +54,12 @@ class TooManyPartsError(Exception):
 
 
 def compile_dataset(
-    dataset: object, layout: BatchLayout, index_type: Any = int, *, is_urgent: bool = False
+    dataset: object,
+    layout: BatchLayout,
+    index_type: Any = int,
+    *,
+    is_urgent: bool = False,
+    caches: bool = False,
 ) -> CompiledDataset:
     """Raises `NotGatherableError` unless a gather provably gives what `default_collate` would."""
     if lack := lack_of(Need.TENSORS, Need.COLLATE):
@@ -63,7 +68,9 @@ def compile_dataset(
         raise NotGatherableError("torch's default device is not the CPU")
     if intercepts_operations():
         raise NotGatherableError("a torch mode or forward-mode AD is active")
-    planner = _Planner(Context(layout, index_type), _PARTS_AT_ONCE if is_urgent else math.inf)
+    planner = _Planner(
+        Context(layout, index_type, caches=caches), _PARTS_AT_ONCE if is_urgent else math.inf
+    )
     try:
         return planner.finish(planner.node(dataset, "dataset"), index_type)
     except RecursionError:

@@ -509,4 +509,5 @@ def _function_of(parameters: str, body: str) -> Callable[..., Any]:
         exec(f"def fragment({parameters}):\n{textwrap.indent(body, '    ')}", names)
     except SyntaxError:
         raise UnprovenError("it leaves a loop for some samples") from None
+    names["fragment"].__doc__ = f"{parameters}: {body}"  # The cache knows it by this.
     return names["fragment"]  # type: ignore[no-any-return]

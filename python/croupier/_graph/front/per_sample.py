@@ -6,6 +6,7 @@ here: the piece is cut out as a fragment, and the graph goes on from its results
 
 import ast
 import operator
+import sys
 from pathlib import PurePath
 from typing import Any
 
@@ -15,7 +16,7 @@ from croupier._graph.examples import ARRAY_TYPES, example_like, size_of
 from croupier._graph.front.fragments import Fragment
 from croupier._graph.front.frames import Frame, containers_in
 from croupier._graph.front.objects import value_of
-from croupier._graph.lower.rehearsal import rehearse
+from croupier._graph.lower.rehearsal import rehearse, seconds_for_each
 from croupier._graph.nodes import GuardFailedError, Mode, Register
 from croupier._graph.ops import draws, each, images, items, text
 from croupier._graph.probes import Guard
@@ -37,6 +38,8 @@ from croupier._inspect.samples import is_builtin_container, leaves_of, parts_of
 _MOST_FRAGMENTS = 24
 # In elements. A worker process has one thread.
 _SPLIT_BETWEEN_THREADS = 2**15
+# Work is worth a place in the cache if one sample's takes this long, and a nanosecond a byte.
+_SECONDS_TO_KEEP = 20e-6
 _SCALARS = (int, float, str, bytes, np.generic, PurePath, type(None))
 
 
@@ -62,13 +65,21 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     register = each.call_for_each(
         trace, fragment.function, fragment.arguments, set(fragment.edited), fragment.mode
     )
-    for symbol in leaves_of(fragment.arguments, is_builtin_container):
-        _note_size(trace, symbol.example if type(symbol) in (Array, Item) else value_of(symbol))
-    if fragment.reads:
+    given = [
+        each.example if type(each) in (Array, Item) else value_of(each)
+        for each in leaves_of(fragment.arguments, is_builtin_container)
+    ]
+    may_recur = _may_recur(trace, fragment, register)
+    if fragment.reads and may_recur:
         trace.note_costly(register)
     if fragment.mode.draws and trace.after_draws(fragment.mode) & set(trace.nodes[-1].inputs):
         raise DependentDrawError("a draw depends on an earlier one of its sample", None)
     results = _results_of(trace, register, [*fragment.outputs.values(), *[True] * len(edited)])
+    trace.sizes[register] = size = sum(trace.sizes[each.register] for each in results)
+    may_be_kept = trace.context.caches and may_recur and not fragment.reads
+    if may_be_kept and seconds_for_each(trace, register) > _SECONDS_TO_KEEP + size * 1e-9:
+        trace.note_costly(register)
+    _note_long_sums(trace, [*given, *(each.example for each in results)])
     others = [each for at, each in enumerate(fragment.arguments) if at not in fragment.edited]
     _note_aliases(trace, results, others)
     for old, new in zip(edited, results[len(fragment.outputs) :], strict=True):
@@ -96,19 +107,34 @@ def _results_of(trace: Trace, register: Register, are_new: list[bool]) -> list[I
         if is_new and type(own[0]) in ARRAY_TYPES and register not in trace.after(trace.costly):
             trace.array_bytes.append(own[0].nbytes)
         trace.sizes[column] = _bytes_of(own[0])
-        _note_size(trace, own[0])
         results.append(Item.of(own, column, memory=Memory(is_fresh=is_new)))
     return results
 
 
-def _note_size(trace: Trace, value: Any) -> None:
-    if type(value) in ARRAY_TYPES and size_of(value) >= _SPLIT_BETWEEN_THREADS:
-        trace.need_for_workers = "how torch rounds a long sum depends on its threads"
+def _may_recur(trace: Trace, fragment: Fragment, register: Register) -> bool:
+    """Whether later passes do the same work. A file that is drawn comes again; a part does not."""
+    if register not in trace.after_draws():
+        return True
+    varying = filter(is_per_sample, leaves_of(fragment.arguments, is_builtin_container))
+    are_names = (
+        type(each) is Item and isinstance(each.example, str | PurePath) for each in varying
+    )
+    return fragment.reads and not fragment.mode.draws and all(are_names)
+
+
+def _note_long_sums(trace: Trace, values: list[Any]) -> None:
+    is_long = any(
+        type(each) in ARRAY_TYPES and size_of(each) >= _SPLIT_BETWEEN_THREADS for each in values
+    )
+    modules = (getattr(each, "__module__", None) or "" for each in values)
+    trace.depends_on_threads |= is_long and any(each.startswith("torch") for each in modules)
 
 
 def _bytes_of(value: Any) -> int:
     if is_pillow(value):
         return int(value.width * value.height * len(value.getbands()))
+    if not isinstance(value, (*_SCALARS, *ARRAY_TYPES)) and not is_builtin_container(value):
+        return sys.maxsize  # It is an open file, and any part of that is smaller.
     return sum(getattr(each, "nbytes", 8) for each in leaves_of(value, is_builtin_container))
 
 

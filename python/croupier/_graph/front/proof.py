@@ -145,9 +145,9 @@ def _lower(trace: Trace, proof: Proof) -> None:
         trace.need_for_workers = "a transform runs Python code for each image"
     proof.key = trace.program_key(), proof.output
     nodes = with_draws_in_order(trace.nodes, trace.new_register)
-    nodes = with_chains(nodes, set(trace.costly), proof.output, trace.new_register)
-    if trace.costly:
-        trace.need_for_workers = "reading files or tokenising takes a while"
+    nodes = with_chains(trace, nodes, proof.output)
+    if trace.depends_on_threads:
+        trace.need_for_workers = "how torch rounds a long sum depends on its threads"
     proof.profile = Profile(nodes)
     proof.setup, proof.steps = lowered(trace.setup, None), lowered(nodes, proof.output)
 

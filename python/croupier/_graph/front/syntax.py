@@ -52,6 +52,8 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
             | ast.Assert(value)
         ):
             parts = [value]
+        case ast.With([ast.withitem(ast.Call() as call), *_]):
+            return operands_of(call)
         case ast.For(_, value) | ast.ListComp(_, [ast.comprehension(_, value), *_]):
             parts = [value]
         case ast.Assign([ast.Subscript(ast.Name(), key)], value):

@@ -65,6 +65,8 @@ class Context(NamedTuple):
     index_type: Any = int
     # Whether torch would call its `__getitems__`, if it has one.
     reads_batches: bool = True
+    # Whether the loader has a cache.
+    caches: bool = False
 
 
 @dataclass(slots=True)

@@ -3,103 +3,115 @@
 A batch of large files is then never held at every stage, and a cache can keep a chain's results.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
+
+from croupier._cache.cache import USE
+from croupier._cache.names import NotKeptError, family_of
+from croupier._cache.results import kept_results
+from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.lower.tape import Step, lowered, run
-from croupier._graph.nodes import GuardFailedError, Mode, Node, Register
+from croupier._graph.nodes import GuardFailedError, Mode, Node, Register, SourceLine
+from croupier._graph.trace import Trace
+
+# Results up to this size count as equal.
+_SMALL_BYTES = 1024
 
 
-class Chain(NamedTuple):
+@dataclass(frozen=True)
+class Chain:
     """Its registers are numbered anew: first its inputs, and then its steps' outputs."""
 
     steps: Sequence[Step]
     # For each input: whether it is a list with an object for each sample.
     varies: tuple[bool, ...]
     outputs: tuple[int, ...]
+    line: SourceLine | None
+    # What the cache knows its code by. None if the loader has no cache.
+    name: bytes | None
+    # Whether only Croupier's code gets its results.
+    keeps_to_itself: bool
+    depends_on_threads: bool
 
-    def results(self, given: Sequence[Any], rows: Sequence[int]) -> Iterator[list[Any]]:
+    def __call__(self, *given: Any) -> list[list[Any]]:
         varying = [at for at, varies in enumerate(self.varies) if varies]
         registers: list[Any] = [*given, *[None] * len(self.steps)]
-        for row in rows:
+
+        def make(row: int) -> list[Any]:
             for at in varying:
                 registers[at] = given[at][row : row + 1]
             try:
                 run(self.steps, registers)
             except Exception as error:  # A library may raise anything for a file.
                 raise GuardFailedError from error
-            yield [registers[at][0] for at in self.outputs]
+            return [registers[at][0] for at in self.outputs]
 
-    def __call__(self, *given: Any) -> list[list[Any]]:
-        results = self.results(given, range(len(given[self.varies.index(True)])))
+        if self.name is None or (use := USE.get()) is None:
+            results = list(map(make, range(len(given[varying[0]]))))
+        else:
+            shared = [each for at, each in enumerate(given) if at not in varying]
+            causes = self.name, shared, self.depends_on_threads and torch.get_num_threads()
+            inputs, refusal = list(zip(*(given[at] for at in varying), strict=True)), use.refusal
+            results = kept_results(use, causes, inputs, make, is_lent=self.keeps_to_itself)
+            use.refusal = refusal or (use.refusal and f"at {self.line}, {use.refusal}")
         return list(map(list, zip(*results, strict=True)))
 
 
-def with_chains(
-    nodes: list[Node],
-    reads: set[Register],
-    kept: Register,
-    new_register: Callable[[], Register],
-    wrap: Callable[[Chain, list[Node], list[Register]], Callable[..., Any]] | None = None,
-    sizes: dict[Register, int] | None = None,
-) -> list[Node]:
+def with_chains(trace: Trace, nodes: list[Node], kept: Register) -> list[Node]:
     """Replaces the reads, and the nodes that go on from them, by as few chains as can be."""
-    while members := _members(nodes, reads, sizes or {}):
-        reads = reads - members.keys()
-        nodes = _joined(nodes, members, kept, new_register, wrap)
+    reads = set(trace.costly)
+    while members := _members(trace, nodes, reads):
+        reads -= members.keys()
+        nodes = _joined(trace, nodes, members, kept)
     return nodes
 
 
-def _members(
-    nodes: list[Node], reads: set[Register], sizes: dict[Register, int]
-) -> dict[Register, Node]:
-    """With `sizes`, a chain ends where its results would grow, as bytes do on becoming floats."""
+def _members(trace: Trace, nodes: list[Node], reads: set[Register]) -> dict[Register, Node]:
     members: dict[Register, Node] = {}
     # What needs the chain's results, and so has to come after it.
     later: set[Register] = set()
-    size = dict(sizes)
+    drawn = trace.after_draws() if trace.context.caches else set()
     for node in nodes:
         follows = any(each in members for each in node.inputs)
-        before = sum(size.get(each, 0) for each in node.rows)
-        grows = (
-            follows
-            and node.output not in reads
-            and size.setdefault(node.output, before) > 2 * max(before, 64)
-        )
-        if (
-            node.rows
-            and later.isdisjoint(node.inputs)
-            and (node.output in reads or (follows and not grows))
-        ):
+        goes_on = follows and drawn.isdisjoint(node.inputs - members.keys())
+        if node.rows and later.isdisjoint(node.inputs) and (node.output in reads or goes_on):
             members[node.output] = node
         elif follows or not later.isdisjoint(node.inputs):
             later.add(node.output)
-    return members
+    return _while_small(members, reads, dict(trace.sizes)) if trace.context.caches else members
+
+
+def _while_small(
+    members: dict[Register, Node], reads: set[Register], sizes: dict[Register, int]
+) -> dict[Register, Node]:
+    """Leaves out the last steps if they make the result much larger, as floats of bytes are."""
+    least: dict[Register, int] = {}
+    for register, node in members.items():
+        inner = [each for each in node.inputs if each in members]
+        size = sizes.setdefault(register, sum(map(sizes.__getitem__, inner)))
+        before = sum(map(least.__getitem__, inner))
+        least[register] = size if register in reads else min(size, before)
+    needed = set(reads)
+    for register, node in reversed(members.items()):
+        if register in needed or sizes[register] <= 2 * max(least[register], _SMALL_BYTES):
+            needed |= {register, *node.inputs}
+    return {register: node for register, node in members.items() if register in needed}
 
 
 def _joined(
-    nodes: list[Node],
-    members: dict[Register, Node],
-    kept: Register,
-    new_register: Callable[[], Register],
-    wrap: Any,
+    trace: Trace, nodes: list[Node], members: dict[Register, Node], kept: Register
 ) -> list[Node]:
     others, own = [each for each in nodes if each.output not in members], list(members.values())
-    inputs = list(
-        dict.fromkeys(each for node in own for each in node.inputs if each not in members)
-    )
+    inputs = [*dict.fromkeys(each for node in own for each in node.inputs if each not in members)]
     needed = {kept, *(each for node in others for each in node.inputs)}
     outputs = [each for each in members if each in needed]
-    numbers = {register: Register(at) for at, register in enumerate([*inputs, *members])}
-    renumbered = [
-        each._replace(inputs=tuple(numbers[at] for at in each.inputs), output=numbers[each.output])
-        for each in own
-    ]
-    varies = tuple(any(each in node.rows for node in own) for each in inputs)
-    chain = Chain(lowered(renumbered, None), varies, tuple(numbers[each] for each in outputs))
-    function: Any = wrap(chain, own, inputs) if wrap else chain
-    joined = Node(function, tuple(inputs), new_register(), Mode.EACH, own[0].line)
+    chain = _chain_of(trace, own, inputs, outputs)
+    joined = Node(chain, tuple(inputs), trace.new_register(), Mode.EACH, chain.line)
     parts = [
         Node(itemgetter(at), (joined.output,), each, Mode.EACH, members[each].line)
         for at, each in enumerate(outputs)
@@ -112,3 +124,22 @@ def _joined(
             after.add(node.output)
             waiting.append(node)
     return [*before, joined, *parts, *waiting]
+
+
+def _chain_of(
+    trace: Trace, nodes: list[Node], inputs: list[Register], outputs: list[Register]
+) -> Chain:
+    registers = [*inputs, *(each.output for each in nodes)]
+    number_of = {register: Register(at) for at, register in enumerate(registers)}.__getitem__
+    renumbered = [
+        each._replace(inputs=tuple(map(number_of, each.inputs)), output=number_of(each.output))
+        for each in nodes
+    ]
+    varies = tuple(any(each in node.rows for node in nodes) for each in inputs)
+    places, name = tuple(map(number_of, outputs)), None
+    if trace.context.caches:
+        with suppress(NotKeptError):
+            name = family_of([each[:3] for each in renumbered], varies, places)
+    keeps_to_itself = trace.context.layout is not BatchLayout.COLUMNAR
+    steps, line = lowered(renumbered, None), nodes[0].line
+    return Chain(steps, varies, places, line, name, keeps_to_itself, trace.depends_on_threads)

@@ -4,7 +4,9 @@ Only pure nodes and draws are run, and the generators are put back. The types on
 nodes, each of which checks its own inputs.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,15 @@ _INDICES = ([0, 1, 2], [0], [1])
 
 def rehearse(trace: Trace, register: Register) -> Any:
     """What the register holds for a small batch."""
+    return _rehearsed(trace, lambda rehearsal: rehearsal.value(register))
+
+
+def seconds_for_each(trace: Trace, register: Register) -> float:
+    """What its own node takes, the second time."""
+    return _rehearsed(trace, lambda rehearsal: rehearsal.seconds(register))  # type: ignore[no-any-return]
+
+
+def _rehearsed(trace: Trace, run: Callable[["_Rehearsal"], Any]) -> Any:
     cause = "an error"
     held = [trace.answers[each] for each in trace.operands]
     # Worker threads run no code that draws from the global generators, which the loop may be using.
@@ -33,7 +44,7 @@ def rehearse(trace: Trace, register: Register) -> Any:
     with restored, scratch_generator(), silenced(), opencv_without_threads():
         for indices in _INDICES:
             try:
-                return _Rehearsal(trace, np.array(indices)).value(register)
+                return run(_Rehearsal(trace, np.array(indices)))
             except Exception as error:
                 cause = type(error).__name__
     raise UnprovenError(f"it raises {cause} for the first samples")
@@ -54,6 +65,12 @@ class _Rehearsal:
         if register not in self._values:
             self._values[register] = self._computed(register)
         return self._values[register]
+
+    def seconds(self, register: Register) -> float:
+        self.value(register)
+        start = thread_time()
+        self._computed(register)
+        return (thread_time() - start) / len(self._indices)
 
     def _computed(self, register: Register) -> Any:
         if (node := self._nodes.get(register)) is not None:

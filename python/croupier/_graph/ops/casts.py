@@ -38,6 +38,8 @@ def cast(trace: Trace, array: Array, result: Any, *, is_number: bool = False) ->
     register = array.register
     if limits := _limits(old, new, is_number or form_of(result) is Form.PYTHON):
         register = trace.step(within, register, *limits, is_view=True)
+    if old is torch.bool and isinstance(array.example, np.ndarray) and new is not torch.uint8:
+        register = trace.step(_as_bytes, register)
     # torch rounds twice, by way of float32.
     if (old, new, form_of(result)) == (torch.float64, torch.float16, Form.NUMPY):
         return trace.step(_to_half, register)
@@ -68,6 +70,11 @@ def within(batch: torch.Tensor, low: float, high: float) -> torch.Tensor:
     if not (low <= values.min().item() and values.max().item() <= high):
         raise GuardFailedError
     return batch
+
+
+def _as_bytes(batch: torch.Tensor) -> torch.Tensor:
+    """torch converts these with vector code, and booleans without."""
+    return batch.view(torch.uint8).clamp_max(1)
 
 
 def _to_half(batch: torch.Tensor) -> torch.Tensor:

@@ -88,21 +88,21 @@ def call_for_each(
         for each, varies in zip(arguments, is_varying, strict=True)
         if varies and not mode.draws
     ]
-    return trace.step(
-        step, function, trace.batch_size(), is_varying, *arguments, mode=mode, rows=rows
-    )
+    count = None if any(is_varying) else trace.batch_size()
+    return trace.step(step, function, count, is_varying, *arguments, mode=mode, rows=rows)
 
 
 def is_call(node: Node) -> bool:
     return node.function in (_calls, _results)
 
 
-def _calls(function: Any, count: int, is_varying: tuple[bool, ...], *given: Any) -> Iterator[Any]:
+def _calls(
+    function: Any, count: int | None, is_varying: tuple[bool, ...], *given: Any
+) -> Iterator[Any]:
     columns = [
-        each if varies else repeat(each, count)
-        for each, varies in zip(given, is_varying, strict=True)
+        each if varies else repeat(each) for each, varies in zip(given, is_varying, strict=True)
     ]
-    return map(function, *columns) if columns else map(operator.call, repeat(function, count))
+    return islice(map(operator.call, repeat(function), *columns), count)
 
 
 def _results(*arguments: Any) -> list[Any]:

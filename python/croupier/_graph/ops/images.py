@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from croupier._cache.names import family_of
 from croupier._core import Recycler
 from croupier._graph.examples import size_of
 from croupier._graph.lower.views import View, ViewPlan
@@ -19,10 +20,11 @@ from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard, Summary
 from croupier._graph.symbols import Array, Item, Picture, Rendered, Shared, Transform, UnprovenError
 from croupier._graph.trace import Trace
+from croupier._images import pixels
 from croupier._images.fused import Fused, fuse, unfused
 from croupier._images.kernel import Kernel
-from croupier._images.pixels import Holder, is_pillow, kind_of
-from croupier._images.runs import kernel_for
+from croupier._images.pixels import Holder, Kind, is_pillow, kind_of
+from croupier._images.runs import copying_kernel, kernel_for
 from croupier._images.steps.given import Trait
 from croupier._images.transforms import (
     TransformWatch,
@@ -69,7 +71,12 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
     trace.transforms.append(call)
     trace.unread[Transform, call.number] = _refuse_unused_result
     reopen = before.reopen and partial(_real_results, trace, before.reopen, transform, call)
-    picture = replace(before, transforms=(*before.transforms, call), reopen=reopen)
+    picture = replace(
+        picture,
+        transforms=(*before.transforms, call),
+        reopen=reopen,
+        original=before.original or before,
+    )
     return _result_of(trace, picture, kernel) if call.gives_tensor else picture
 
 
@@ -123,7 +130,7 @@ def _as_picture(trace: Trace, image: Any) -> Picture:
     if type(image) is Picture:
         if image.kind is not None:
             return image
-        if pictures.seems_rgb(trace, image):
+        if any(each.mode == "RGB" for each in pictures.first_few(trace, image)):
             return pictures.read(trace, image, None)
         raise UnprovenError("a transform is given a file that is not converted, and is not RGB")
     if type(image) is Item and is_pillow(image.example):
@@ -164,13 +171,16 @@ def _steps_in(picture: Picture) -> list[Any]:
     return [step for call in picture.transforms for step in call.steps]
 
 
+def _descriptions_in(picture: Picture) -> list[Any]:
+    return [each for call in picture.transforms for each in call.descriptions]
+
+
 def _kernel_for(picture: Picture) -> Kernel:
     if picture.kind is None:
         raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
     if not (steps := _steps_in(picture)):
         raise UnprovenError("a transform has no steps")
-    descriptions = [each for call in picture.transforms for each in call.descriptions]
-    kernel = kernel_for(steps, descriptions, picture.kind, for_batches=True)
+    kernel = kernel_for(steps, _descriptions_in(picture), picture.kind, for_batches=True)
     if isinstance(kernel, str):
         raise UnprovenError(kernel)
     if kernel.length < len(steps):
@@ -200,14 +210,14 @@ def _result_of(trace: Trace, picture: Picture, kernel: Kernel) -> Array | Render
     calls = picture.transforms
     turn = next((each.number for each in calls if each.draws), 0)
     plan = ViewPlan(kernel, tuple(each.number for each in calls), turn, size if is_known else None)
-    load = partial(_view, trace, plan, source)
+    load = partial(_view, trace, plan, source, picture)
     if not is_known:
         return Rendered(picture, load, kernel.dtype, kernel.channels)
     example = partial(torch.ones, kernel.channels, *size or (), dtype=kernel.dtype)
     return Array(example, load, picture=picture)
 
 
-def _view(trace: Trace, plan: ViewPlan, images: Any) -> Register:
+def _view(trace: Trace, plan: ViewPlan, images: Any, picture: Picture) -> Register:
     kernel = plan.kernel
     if not trace.ask(Guard.NONE, _stacks_to_tensor, type(kernel.example).__name__):
         raise UnprovenError("the transform does not end with a plain tensor")
@@ -229,9 +239,31 @@ def _view(trace: Trace, plan: ViewPlan, images: Any) -> Register:
         # As operands, they are put back if the batch fails.
         for at in range(2):
             trace.register_for(trace.ask(Guard.NONE, _global_generator, at))
+    if trace.context.caches and picture.kept_after is not None:
+        images, plan = _through_cache(trace, picture, plan)
     recycler = trace.step(_recycler, plan.calls, is_setup=True)
     # Equal plans give one node, so a result that is used twice is drawn once.
     return trace.step(View, plan, images, trace.batch_size(), recycler, mode=Mode.KERNEL)
+
+
+def _through_cache(trace: Trace, picture: Picture, plan: ViewPlan) -> tuple[Register, ViewPlan]:
+    """The cache keeps the image after its first steps, if they draw nothing and leave it small."""
+    assert picture.kind is not None
+    assert picture.kept_after is not None
+    steps, descriptions = _steps_in(picture), _descriptions_in(picture)
+    size = pixels.size_of(pictures.first_few(trace, picture.original or picture)[0])
+    first, rest = copying_kernel(picture.kind), plan.kernel
+    for count in range(1, len(steps)):
+        head = kernel_for(steps[:count], descriptions[:count], picture.kind, for_batches=True)
+        if isinstance(head, str) or Trait.DRAWS in head.traits or not is_pillow(head.example):
+            break
+        kind = Kind(Holder.PILLOW, head.channels)
+        tail = kernel_for(steps[count:], descriptions[count:], kind, for_batches=True)
+        is_small = math.prod(head.size_for(size) or [math.inf]) <= 2 * math.prod(size)
+        if is_small and not isinstance(tail, str) and head.length + tail.length == len(steps):
+            first, rest = head, tail
+    name = family_of(descriptions[: first.length])
+    return picture.kept_after(first, name), plan._replace(kernel=rest)
 
 
 def _global_generator(at: int) -> Any:

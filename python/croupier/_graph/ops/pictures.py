@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+from croupier._cache.images import kept_sources
+from croupier._cache.names import Named
 from croupier._files.stamps import note_read
 from croupier._graph.lower.rehearsal import rehearse
 from croupier._graph.nodes import GuardFailedError, Register
@@ -18,10 +20,14 @@ from croupier._graph.symbols import Array, File, Item, Picture, Positions, Share
 from croupier._graph.trace import Trace
 from croupier._images.files import Files, open_by_file_object, open_by_path
 from croupier._images.jpeg import converted_late, source_of
-from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of
+from croupier._images.kernel import Kernel
+from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of, pixels_of
 from croupier._torch.private import lacks
 from croupier._torch.unpatched import is_from, origin_of
 from croupier.dataset._packed import ImageArray
+
+# Only whether later results are much larger depends on it.
+_SOME_IMAGE_BYTES = 2**20
 
 
 def from_array(trace: Trace, value: Any, mode: Any = None) -> Picture:
@@ -69,11 +75,14 @@ def _real_images(trace: Trace, file: File, mode: str | None, unread: object) -> 
     if file.is_closed and mode is None:
         raise UnprovenError("it reads an image whose file is closed")
     trace.unread.pop(unread, None)
-    trace.note_costly(images := trace.map(_open_each, file.paths, file.is_pillows, mode))
+    images = trace.map(_open_each, file.paths, file.is_pillows, mode, sys.modules["PIL.Image"])
+    trace.note_costly(images)
+    trace.sizes[images] = _SOME_IMAGE_BYTES
     return images
 
 
-def _open_each(paths: list[Any], is_pillows: bool, mode: str | None) -> list[Any]:
+def _open_each(paths: list[Any], is_pillows: bool, mode: str | None, _: object) -> list[Any]:
+    """The last argument tells the cache that the result depends on Pillow."""
     images = []
     for path in paths:
         note_read(path)
@@ -86,7 +95,25 @@ def from_objects(trace: Trace, item: Item) -> Picture:
     """Pillow images that the code has made."""
     if (kind := kind_of(item.example)) is None:
         raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
+
+    def kept_after(kernel: Kernel, steps: bytes) -> Register:
+        trace.note_costly(
+            arrays := trace.map(_as_arrays, item.register, kind, Named(kernel, steps))
+        )
+        return trace.step(_sources_in_arrays, arrays)
+
+    if trace.context.caches and item.register in trace.after(trace.costly) - trace.after_draws():
+        return Picture(kind, item.register, reopen=item.load, kept_after=kept_after)
     return Picture(kind, trace.step(_sources_in, item.register, kind), reopen=item.load)
+
+
+def _as_arrays(images: list[Any], kind: Kind, kernel: Named) -> list[Any]:
+    results = map(kernel.value.pixels, _sources_in(images, kind)())
+    return [each.data.reshape(*each.size, -1) for each in results]
+
+
+def _sources_in_arrays(arrays: list[Any]) -> Callable[[], Iterator[Source]]:
+    return partial(map, pixels_of, arrays)
 
 
 def _sources_in(images: list[Any], kind: Kind) -> Callable[[], Iterator[Source]]:
@@ -168,16 +195,24 @@ def read(trace: Trace, picture: Picture, mode: str | None) -> Picture:
         Kind(Holder.PILLOW, CHANNELS_OF_MODE[mode or "RGB"]),
         images,
         reopen=partial(_real_images, trace, file, mode, images),
+        kept_after=partial(trace.step, _kept_sources_of, opener, file.paths, mode),
     )
 
 
-def seems_rgb(trace: Trace, picture: Picture) -> bool:
-    """Whether one of the first few files is."""
+def first_few(trace: Trace, picture: Picture) -> list[Any]:
+    """The images of the first samples, as the code would find them."""
     assert picture.reopen is not None
     go_back = trace.checkpoint()
-    modes = [image.mode for image in rehearse(trace, picture.reopen())]
-    go_back()
-    return "RGB" in modes
+    try:
+        return rehearse(trace, picture.reopen())  # type: ignore[no-any-return]
+    finally:
+        go_back()
+
+
+def _kept_sources_of(
+    opener: Any, paths: list[Any], mode: str | None, kernel: Kernel, steps: bytes
+) -> Callable[[], Iterator[Source]]:
+    return partial(kept_sources, Files(opener, paths, mode), kernel, steps)
 
 
 def _sources_of(*files: Any) -> Callable[[], Iterator[Source]]:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from croupier._cache.cache import USE
+from croupier._cache.tokens import kept_tokens
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import items
 from croupier._graph.ops.token_batches import spread
@@ -21,6 +23,7 @@ from croupier._text.tokenizers import (
     Tokens,
     encoded,
     fault_of,
+    fingerprint_of,
     settings_kept,
     settings_of,
     without_threads,
@@ -95,7 +98,9 @@ def tokenized(
     layout = trace.ask(Guard.NONE, _layout, tokenizer, call)
     batcher = trace.step(_Batcher, tokenizer, call, layout, is_setup=True)
     both = trace.step(operator.call, batcher, *texts)
-    trace.note_costly(both)
+    trace.note_slow("tokenising")
+    if trace.context.caches:  # Forked workers then have it.
+        trace.step(fingerprint_of, tokenizer, is_setup=True)
     fields = {
         name: _field(trace, both, at, layout.width, options.get("return_tensors"))
         for at, name in enumerate(layout.fields, 1)
@@ -195,9 +200,14 @@ class _Batcher:
 
     def _tokens(self, inputs: list[Any]) -> Tokens:
         adds = dict(self._call.options).get("add_special_tokens", True)
-        return encoded(
-            self._tokenizer.backend_tokenizer, inputs, self._read, adds_special_tokens=adds
+        backend = self._tokenizer.backend_tokenizer
+        encode = partial(encoded, backend, fields=self._read, adds_special_tokens=adds)
+        if (use := USE.get()) is None:
+            return encode(inputs)
+        family = (
+            fingerprint_of(self._tokenizer) + repr((self._backend[1:], self._read, adds)).encode()
         )
+        return kept_tokens(use, family, inputs, len(self._read), encode)
 
     def _padded(self, tokens: Tokens) -> list[torch.Tensor]:
         width, lengths = self._layout.width, tokens.lengths.tolist()

@@ -9,6 +9,7 @@ from croupier._graph.front.containers import TooManyPartsError
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
 from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier._run.fetch.whole_batch import WholeBatchFetcher
+from croupier._run.fetch.with_cache import WithCache
 
 # A peek, or the start of a pass, does not wait for thousands of parts to be planned.
 _BATCHES_BEFORE_MANY_PARTS = 4
@@ -23,13 +24,19 @@ class FetchPlan(NamedTuple):
 
     @staticmethod
     def of(
-        dataset: Any, collate_fn: Any, layout: BatchLayout | None, *, is_urgent: bool = True
+        dataset: Any,
+        collate_fn: Any,
+        layout: BatchLayout | None,
+        *,
+        caches: bool,
+        is_urgent: bool = True,
     ) -> "FetchPlan":
         if layout is None:
             return FetchPlan(None)
         try:
             return FetchPlan(
-                layout, compile_batches(dataset, collate_fn, layout, is_urgent=is_urgent)
+                layout,
+                compile_batches(dataset, collate_fn, layout, is_urgent=is_urgent, caches=caches),
             )
         except TooManyPartsError:
             return FetchPlan(layout)
@@ -48,9 +55,13 @@ class FetchPlan(NamedTuple):
         gives_arrays: bool = False,
         cls: type[WholeBatchFetcher] = WholeBatchFetcher,
     ) -> Callable[[Any], Any]:
-        if self.layout is None or self.refusal is not None:
-            return per_sample.fetch
-        wait = 0 if self.compiled else _BATCHES_BEFORE_MANY_PARTS
-        return cls(
-            self.compiled, self.layout, per_sample, gives_arrays=gives_arrays, wait=wait
-        ).fastest_fetch()
+        fetch: Callable[[Any], Any] = per_sample.fetch
+        if self.layout is not None and self.refusal is None:
+            wait = 0 if self.compiled else _BATCHES_BEFORE_MANY_PARTS
+            whole = cls(
+                self.compiled, self.layout, per_sample, gives_arrays=gives_arrays, wait=wait
+            )
+            fetch = whole.fastest_fetch()
+        if per_sample.cache is None:
+            return fetch
+        return WithCache(fetch, per_sample.cache, per_sample.collate.timing, self.refusal)

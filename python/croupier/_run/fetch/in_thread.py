@@ -54,12 +54,18 @@ class ThreadFetcher:
 
     def _fetch(self, keys: Any) -> Result:
         result = self._gather(keys)
-        return self.per_sample.fetch(keys) if result.batch is _NOT_GATHERED else result
+        return self._by_own_code(keys) if result.batch is _NOT_GATHERED else result
+
+    @cached_property
+    def _by_own_code(self) -> Callable[[Any], Result]:
+        return FetchPlan.refused("threads run its own code").fetcher(self.per_sample)
 
     @cached_property
     def _gather(self) -> Callable[[Any], Result]:
         dataset, collate_fn = self.per_sample.dataset, self.per_sample.collate.collate_fn
-        plan = FetchPlan.of(dataset, collate_fn, self.layout, is_urgent=False)
+        plan = FetchPlan.of(
+            dataset, collate_fn, self.layout, caches=bool(self.per_sample.cache), is_urgent=False
+        )
         if plan.compiled is None or not plan.compiled.suits_threads:
             return lambda _: Result(_NOT_GATHERED)
         return plan.fetcher(self.per_sample, cls=_GatherOnly)

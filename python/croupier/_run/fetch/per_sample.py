@@ -10,7 +10,10 @@ from typing import Any
 
 import torch.utils.data as torch_data
 
+from croupier._cache.cache import Cache
+from croupier._cache.results import kept_read
 from croupier._core import index_array, locate_one, pick
+from croupier._files.readers import is_decoder
 from croupier._images.datasets import Fuser
 from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
@@ -37,6 +40,7 @@ class PerSampleFetcher:
     dataset: Any
     collate: Collator
     is_batched: bool
+    cache: Cache | None = None
     # When the last watched batch began. The first batch of a pass is left to start quickly.
     _watched_at: float = field(default_factory=perf_counter)
     _watch: GeneratorWatch | None = None
@@ -45,7 +49,11 @@ class PerSampleFetcher:
     def _readers(self) -> "_Readers":
         collate_fn = self.collate.collate_fn
         pads = takes_columns(collate_fn)
-        return _Readers(self.is_batched and (pads or collate_fn is default_collate), pads)
+        return _Readers(
+            self.is_batched and (pads or collate_fn is default_collate),
+            pads,
+            self.cache is not None,
+        )
 
     def fetch(self, keys: Any) -> Result:
         """Now and then it watches for draws, since `explain()` must not advise freezing any."""
@@ -90,13 +98,20 @@ class PerSampleFetcher:
 class _Readers(Fuser):
     """The ways to read each class in one pass. Only Croupier's collates take deferred samples."""
 
-    def __init__(self, may_defer: bool = False, is_ragged: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, may_defer: bool = False, is_ragged: bool = False, caches: bool = False
+    ) -> None:
+        super().__init__(reads_every_class=caches)
         self.may_defer, self._is_ragged = may_defer, is_ragged
         self._deferring: dict[Any, DeferringReader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Readers, (self.may_defer, self._is_ragged)
+        return _Readers, (self.may_defer, self._is_ragged, self.reads_every_class)
+
+    def fused(self, callee: Any, *, serves_many: bool = False) -> Any:
+        if self.reads_every_class and is_decoder(callee):
+            return partial(kept_read, callee)
+        return super().fused(callee, serves_many=serves_many)
 
     def deferring(self, dataset: Any) -> DeferringReader:
         method = getattr(type(dataset), "__getitem__", None)

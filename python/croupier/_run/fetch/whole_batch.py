@@ -196,7 +196,10 @@ class WholeBatchFetcher:
     def _compile(self, index_type: Any) -> None:
         try:
             dataset, collate_fn = self._per_sample.dataset, self._per_sample.collate.collate_fn
-            self._adopt(compile_batches(dataset, collate_fn, self._layout, index_type))
+            caches = self._per_sample.cache is not None
+            self._adopt(
+                compile_batches(dataset, collate_fn, self._layout, index_type, caches=caches)
+            )
         except NotGatherableError:
             self._wait = math.inf
 

@@ -12,6 +12,7 @@ import queue
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -21,6 +22,8 @@ import torch.multiprocessing
 
 from croupier._run.result import Result
 from croupier._run.transport.message import decode, encode
+from croupier._run.transport.parcel import Parcel
+from croupier._run.transport.segments import Mappings, own_segments
 from croupier._run.worker import Inbox
 from croupier._torch.workers import WorkerFailure, is_torch_failure, make_picklable
 
@@ -36,6 +39,9 @@ class _Sender:
         self._outbox: queue.SimpleQueue[memoryview] | None = None
 
     def put(self, result: tuple[Any, Any]) -> None:
+        if (refusal := own_segments().refusal) and type(result[1]) is Result:
+            slower = "there is no shared memory, so batches cross a pipe, which is slower"
+            result[1].add_warning("shared memory", f"{slower}: {refusal}")
         try:
             message = encode(result)
         except Exception as error:
@@ -98,6 +104,7 @@ class ResultChannel:
         receiver, self._own_end = multiprocessing.Pipe(duplex=False)
         self._receivers: list[Any] = [receiver]
         self._ready: list[Any] = []
+        self._mappings: defaultdict[Any, Mappings] = defaultdict(dict)
         self._newest_sender: _Sender | None = None
         # An interrupt in the middle of a message leaves the rest of it in the pipe.
         self.has_partial_message = False
@@ -135,7 +142,7 @@ class ResultChannel:
                 self._receivers.remove(receiver)
                 receiver.close()
                 continue
-            (task, result), seconds_to_encode = decode(message)
+            (task, result), seconds_to_encode = decode(message, self._mappings[receiver])
             if type(result) is not Result:  # torch has messages of its own.
                 return task, result
             result.transport_seconds = seconds_to_encode + time.perf_counter() - start
@@ -149,6 +156,7 @@ class ResultChannel:
 
     def close(self) -> None:
         self.release_sender()
+        self._mappings.clear()
         for connection in (*self._receivers, self._own_end):
             connection.close()
 
@@ -176,7 +184,7 @@ class ChannelContext:
         tasks = self.task_queues[-1]
         stand_ins = {id(self.channel): self.channel.new_sender(), id(tasks): Inbox(tasks)}
         arguments = [stand_ins.get(id(each), each) for each in args]
-        self.processes.add(process := self._context.Process(target=target, args=arguments))
+        self.processes.add(process := self._context.Process(target=Parcel(target, arguments)))
         return process
 
     def __getattr__(self, name: str) -> Any:

@@ -1,8 +1,4 @@
-"""A worker's result as one message. Small tensors go inside it, and large ones as torch sends them.
-
-torch passes a file descriptor for each tensor, which costs about 400 µs and is held for as long as
-the tensor lives.
-"""
+"""A worker's result as one message. Small tensors go inside it, and large ones in a segment."""
 
 import ctypes
 import io
@@ -12,12 +8,14 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
 from croupier._inspect.arrays import is_raw_cpu_tensor
+from croupier._run.transport.segments import MAPPINGS, Mappings, Segment, borrowed, own_segments
 from croupier._torch.memory import INLINE_BYTES
 from croupier._torch.workers import shared_memory_handle
 
@@ -29,12 +27,18 @@ class _Pickler(ForkingPickler):
         super().__init__(buffer)
         # By address. Pickle sends each of these once, however many views refer to it.
         self._whole_storages: dict[int, torch.Tensor] = {}
+        self.sent: dict[Segment, _Lent] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is _Lent:
+            return _received, (borrowed, value.arguments)
         if not is_raw_cpu_tensor(value):
             return NotImplemented
         if value.nbytes > INLINE_BYTES:
-            return _received, shared_memory_handle(value)
+            if value.is_shared() or os.name != "posix":
+                return _received, shared_memory_handle(value)
+            if (reduced := self._in_segment(value)) is not None:
+                return reduced
         # Each column of a table spans nearly all of it.
         if _span(value) > 2 * value.nbytes:
             if (storage := value.untyped_storage()).nbytes() > INLINE_BYTES:
@@ -48,6 +52,29 @@ class _Pickler(ForkingPickler):
             value.dtype,
             *_axes(value),
         )
+
+    def _in_segment(self, value: torch.Tensor) -> Any:
+        segments = own_segments()
+        if (segment := segments.holding(value)) is None:
+            value = value.contiguous() if _span(value) > 2 * value.nbytes else value
+            if (memory := segments.empty(_span(value))) is None:
+                return None
+            ctypes.memmove(memory.data_ptr(), value.data_ptr(), len(memory))
+            value = _view(memory, value.dtype, 0, *_axes(value))
+            segment = segments.holding(value)
+        assert segment is not None
+        if segment not in self.sent:
+            size, live = value.untyped_storage().nbytes(), [each.number for each in segments.live]
+            self.sent[segment] = _Lent((segment.number, size, segment.handle(), live), value)
+        return _view, (self.sent[segment], value.dtype, value.storage_offset(), *_axes(value))
+
+
+@dataclass
+class _Lent:
+    # Those of `borrowed`.
+    arguments: tuple[Any, ...]
+    # It keeps the segment from being taken again for the same message.
+    tensor: torch.Tensor
 
 
 def _axes(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -100,10 +127,16 @@ def _are_descriptors_scarce() -> bool:
 def encode(result: object) -> memoryview:
     """The pickle is followed by the seconds that it took."""
     buffer, start = io.BytesIO(), time.perf_counter()
-    _Pickler(buffer).dump(result)
+    (pickler := _Pickler(buffer)).dump(result)
+    own_segments().note_message(list(pickler.sent))
     buffer.write(_SECONDS.pack(time.perf_counter() - start))
     return buffer.getbuffer()
 
 
-def decode(message: bytes) -> tuple[Any, float]:
-    return pickle.loads(message), _SECONDS.unpack_from(message, -_SECONDS.size)[0]
+def decode(message: bytes, mappings: Mappings) -> tuple[Any, float]:
+    """`mappings` are those of the worker that has sent it."""
+    token = MAPPINGS.set(mappings)
+    try:
+        return pickle.loads(message), _SECONDS.unpack_from(message, -_SECONDS.size)[0]
+    finally:
+        MAPPINGS.reset(token)
