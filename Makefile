@@ -27,7 +27,7 @@ test-oldest: wheel $(OLDEST)/installed
 		--deselect 'tests/project/test_docs.py::test_code_in_the_docs[frameworks.md]'
 
 demo: build
-	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/photos.py
 
 bench: $(VENV)/bench.installed $(PEERS:%=$(VENV)/%.installed) build
 	$(BIN)/python benches/compare.py $(ONLY)
@@ -52,7 +52,7 @@ check-installs: wheel
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA GPU'"
 	$(PYTHON) -m pytest --noconftest -c /dev/null -p no:cacheprovider --rootdir . -o pythonpath=$(CURDIR)/tests tests/run/test_gpu.py
-	$(PYTHON) benches/compare.py gpu_table gpu_large_rows
+	$(PYTHON) benches/compare.py --gpu
 
 valgrind:
 	cargo test --release --config \

@@ -1,12 +1,10 @@
 """The fastest other ways to get shuffled batches of tensors from arrays in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.data as torch_data
 from harness import is_installed
 
 # Makes one epoch's batches. Whatever can be set up once for all epochs already has been.
@@ -49,38 +47,11 @@ def with_turboloader(columns: Sequence[torch.Tensor], batch: int) -> Epoch:
     return lambda: (list(map(torch.from_numpy, arrays)) for arrays in loader)
 
 
-def with_torchdata(columns: Sequence[torch.Tensor], batch: int) -> Epoch:
-    """Its nodes, with one look-up a batch. Its `StatefulDataLoader` fetches as torch's does."""
-    from torchdata.nodes import Loader, Mapper, SamplerWrapper
-
-    def look_up(listed: list[int]) -> list[torch.Tensor]:
-        indices = torch.tensor(listed)
-        return [column.index_select(0, indices) for column in columns]
-
-    sampler = torch_data.BatchSampler(torch_data.RandomSampler(columns[0]), batch, False)
-    return partial(iter, Loader(Mapper(SamplerWrapper(sampler), look_up)))
-
-
 def array_loaders(columns: Sequence[torch.Tensor], batch: int) -> dict[str, Epoch]:
     packages = {
         "tensordict": with_tensordict,
         "turboloader": with_turboloader,
-        "torchdata": with_torchdata,
     }
     makers = {"`index_select`": index_select_loop, "NumPy": take_loop}
     makers |= {package: make for package, make in packages.items() if is_installed(package)}
     return {name: make(columns, batch) for name, make in makers.items()}
-
-
-def plain_copy(columns: Sequence[torch.Tensor], batch: int) -> Callable[[], None]:
-    """The floor: the same bytes in order, on one thread, into buffers that are used again."""
-    sources = [memoryview(column.numpy()).cast("B") for column in columns]
-    buffers = [memoryview(bytearray(column[:batch].nbytes)) for column in columns]
-
-    def copy() -> None:
-        for source, buffer in zip(sources, buffers, strict=True):
-            for start in range(0, len(source), len(buffer)):
-                part = source[start : start + len(buffer)]
-                buffer[: len(part)] = part
-
-    return copy

@@ -4,7 +4,8 @@ import croupier
 import torch
 import torch.utils.data as torch_data
 from harness import Peer, compare, exhaust
-from loader_cases import BATCH, table_columns
+from loader_cases import table_columns
+from loaders import BATCH
 from results import Result
 
 
@@ -22,7 +23,9 @@ def gpu_table() -> list[Result]:
         torch.cuda.synchronize()
 
     work = f"The table, to {torch.cuda.get_device_name()}"
-    return compare(work, len(dataset), lambda: _ours(dataset), Peer("torch, pinned", theirs, 50))
+    return compare(
+        work, len(dataset), lambda: _ours(dataset), Peer("torch, pinned", theirs), in_wall_time=True
+    )
 
 
 def gpu_large_rows() -> list[Result]:
@@ -34,8 +37,8 @@ def gpu_large_rows() -> list[Result]:
         torch.cuda.synchronize()
 
     work = f"uint8[3, 224, 224] rows, to {torch.cuda.get_device_name()}"
-    dataset, peer = torch_data.TensorDataset(pixels), Peer("a plain pinned copy", plain_copy, 0.8)
-    return compare(work, len(pixels), lambda: _ours(dataset), peer)
+    dataset, peer = torch_data.TensorDataset(pixels), Peer("a plain pinned copy", plain_copy)
+    return compare(work, len(pixels), lambda: _ours(dataset), peer, in_wall_time=True)
 
 
 CASES = [gpu_table, gpu_large_rows] if torch.cuda.is_available() else []

@@ -9,8 +9,7 @@ import statistics
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,36 +20,19 @@ from results import Against, Result
 
 CAN_MEASURE_MEMORY = Path("/proc/self/clear_refs").exists()
 
-MOST_ROUNDS = 15
-# A function gets no more rounds once it has run this long, but three, or two if it is very slow.
-SECONDS_EACH = 2
-SECONDS_FOR_THREE = 6
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 15
+# A function gets no more than the fewest rounds once it has run this long.
+SECONDS_EACH = 1.5
 # Shorter work is repeated within a round.
 SHORTEST_ROUND = 0.02
-
-
-_clock = time.perf_counter
-
-
-@contextmanager
-def on_one_core() -> Iterator[None]:
-    """Gives torch and Croupier one thread, and counts CPU time, for a peer that uses more."""
-    global _clock
-    threads, _clock = torch.get_num_threads(), time.process_time
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        _clock = time.perf_counter
-        torch.set_num_threads(threads)
+# The middle half of a function's rounds has to lie within this factor, in one of so many attempts.
+WIDEST_SPREAD, ATTEMPTS = 1.25, 4
 
 
 @dataclass(frozen=True)
 class Peer:
     name: str
     work: Callable[[], object]
-    # How many times as fast Croupier should be. A floor that is there to be seen has none.
-    target: float | None = 1
 
 
 @cache
@@ -69,39 +51,52 @@ def count_text(count: int) -> str:
     return f"{count // 10**6}M" if count % 10**6 == 0 else f"{count:,}"
 
 
-def compare(work: str, items: int, ours: Callable[[], object], *peers: Peer) -> list[Result]:
-    """Medians of interleaved rounds, so that a slow spell of the machine falls on every side."""
-    timers = [_Timer(function) for function in (ours, *(peer.work for peer in peers))]
-    for _ in range(MOST_ROUNDS):
+def compare(
+    work: str, items: int, ours: Callable[[], object], *peers: Peer, in_wall_time: bool = False
+) -> list[Result]:
+    """Medians of interleaved rounds, so that a slow spell of the machine falls on every side.
+
+    CPU time also counts the threads that a peer starts. There is no result if rounds disagree.
+    """
+    clock = time.perf_counter if in_wall_time else time.process_time
+    timers = [_Timer(function, clock) for function in (ours, *(peer.work for peer in peers))]
+    for _ in range(ATTEMPTS):
         for timer in timers:
-            timer.run_if_due()
-    our_time, *times = (statistics.median_low(timer.rounds) / items for timer in timers)
-    against = [Against(peer.name, t, peer.target) for peer, t in zip(peers, times, strict=True)]
-    return [Result(work, "s", our_time, against)]
+            timer.rounds.clear()
+        for _ in range(MOST_ROUNDS):
+            for timer in timers:
+                timer.run_if_due()
+        if all(timer.is_steady() for timer in timers):
+            our_time, *times = (statistics.median_low(timer.rounds) / items for timer in timers)
+            against = [Against(peer.name, each) for peer, each in zip(peers, times, strict=True)]
+            return [Result(work, "s", our_time, against)]
+    print(f"The rounds of {work!r} disagree, so it is left out", file=sys.stderr)
+    return []
 
 
 class _Timer:
-    def __init__(self, function: Callable[[], object]) -> None:
-        self._function = function
-        self._repeats = 1
+    def __init__(self, function: Callable[[], object], clock: Callable[[], float]) -> None:
+        self._function, self._clock, self._repeats = function, clock, 1
         self.rounds: list[float] = []
-        while (seconds := self._round()) * self._repeats < SHORTEST_ROUND:
-            self._repeats = math.ceil(2 * SHORTEST_ROUND / seconds)
-        # The first run only warms up, unless it is too slow for that to matter.
-        if seconds > SECONDS_EACH / 2:
-            self.rounds.append(seconds)
+        # A slow first call must not decide how often short work is repeated.
+        if self._round() < SECONDS_EACH / FEWEST_ROUNDS:
+            while (seconds := self._round()) * self._repeats < SHORTEST_ROUND:
+                self._repeats = math.ceil(2 * SHORTEST_ROUND / seconds)
 
     def run_if_due(self) -> None:
-        allowed = SECONDS_FOR_THREE if len(self.rounds) < 3 else SECONDS_EACH
-        if len(self.rounds) < 2 or sum(self.rounds) * self._repeats < allowed:
+        if len(self.rounds) < FEWEST_ROUNDS or sum(self.rounds) * self._repeats < SECONDS_EACH:
             self.rounds.append(self._round())
+
+    def is_steady(self) -> bool:
+        low, _, high = statistics.quantiles(self.rounds, method="inclusive")
+        return high <= WIDEST_SPREAD * low
 
     def _round(self) -> float:
         gc.collect()
-        start = _clock()
+        start = self._clock()
         for _ in range(self._repeats):
             result = self._function()
-        seconds = _clock() - start
+        seconds = self._clock() - start
         del result  # Freeing a large result is no part of the work.
         return seconds / self._repeats
 
@@ -114,6 +109,7 @@ def seconds_in_new_process(prepare: Callable[[], Callable[[], object]], runs: in
 
 
 def _first_call(prepare: Callable[[], Callable[[], object]]) -> float:
+    torch.set_num_threads(1)
     work, start = prepare(), time.perf_counter()
     kept = work()
     seconds = time.perf_counter() - start

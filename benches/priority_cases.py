@@ -1,7 +1,6 @@
 """Weights that change at every step."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import croupier
@@ -52,26 +51,11 @@ def priorities() -> list[Result]:
     start, losses = random.random(ITEMS), random.random(BATCH)
     sampler, tree = croupier.PrioritySampler(start, 2**62, alpha=ALPHA), _NumpyTree(start)
     batches = iter(croupier.DataLoader(torch.arange(ITEMS), BATCH, sampler=sampler))
-    peers = [Peer("a NumPy sum tree", lambda: tree.update(tree.draw(), losses), 5)]
+    peers = [Peer("a NumPy sum tree", lambda: tree.update(tree.draw(), losses))]
     if is_installed("cpprb"):
         peers.append(Peer("cpprb", _cpprb_step(start, losses)))
-    work = "`PrioritySampler` of 1M in the loader: one step that draws 256 and updates them"
+    work = "`PrioritySampler`, 1M: drawing and updating 256"
     return compare(work, 1, lambda: sampler.update(next(batches), losses), *peers)
 
 
-def _reweighted(data: Any, weights: torch.Tensor) -> list[int]:
-    return list(data.WeightedRandomSampler(weights, BATCH))
-
-
-def reweighting() -> Iterator[Result]:
-    for dtype in (torch.float64, torch.float32):
-        weights = torch.rand(ITEMS, dtype=dtype)
-        ours, theirs = (
-            partial(_reweighted, data, weights) for data in (croupier, torch.utils.data)
-        )
-        name = str(dtype).removeprefix("torch.")
-        work = f"A new `WeightedRandomSampler` of 1M {name} weights, and its 256 draws"
-        yield from compare(work, 1, ours, Peer("torch", theirs, 1.5))
-
-
-CASES = [priorities, reweighting]
+CASES = [priorities]

@@ -1,107 +1,128 @@
-"""Writes the saved results into the performance page, the README, its chart and PACKAGE.md."""
+"""Writes the saved results into the performance page, the README and its chart."""
 
+import math
 import re
 from pathlib import Path
+from statistics import median
 
-from results import HEADER, Result, Run, times
+from results import HEADER, RECIPES, WITH_CACHE, WITH_WORKERS, Result, Run, times
 
 ROOT = Path(__file__).parent.parent
 
-CHARTED = "Table of 1M, batch 256"
-
+_WAYS = ("", WITH_WORKERS, WITH_CACHE)
+_TRAINING_RUN = "A whole training run"
 # What the README calls a result, and what the benchmark does.
 HEADLINES = {
-    "Loading tensors in a `TensorDataset`": CHARTED,
-    "Loading your own class, which casts a row of a NumPy array": (
-        "`torch.tensor(x[i], dtype=...)` of float64[32]"
-    ),
-    "Loading `CIFAR10`, with crop, flip and `Normalize`": "`CIFAR10`, also with crop and flip",
-    "Loading an `ImageFolder` of JPEGs, with crop and flip": (
-        "`ImageFolder` of 500 by 375 JPEGs, training"
-    ),
-    "Loading Hugging Face token lists, with `PadCollate` added": (
-        "Hugging Face token lists, torch format, padded, batch 64"
-    ),
-    "Loading a class that spends its time in its own code": "Loader, 224-pixel JPEGs, batch 32",
-    "A whole training run of a small network on tensors": (
-        "Training a 32-64-10 network on a table of 30,000"
-    ),
-    "Weighted sampling of 10M items": "`WeightedRandomSampler`, 10M, with replacement",
-    "The first index of a 100M shuffle, in a new process": (
-        "`RandomSampler`, 100M, the first index in a new process"
-    ),
-    "The memory of that shuffle": "`RandomSampler`, 100M, peak memory of a pass",
+    "ImageNet training, from JPEG files": "ImageNet training",
+    "SimCLR, two views at 224": "SimCLR at 224",
+    "A masked language model's batches": "Masked language model",
+    "Tokenising in `__getitem__`": "Tokenising in `__getitem__`",
+    "Segmentation with albumentations": "Segmentation with albumentations",
+    "A `TensorDataset`": "Table of 1M, batch 256",
+    "A whole training run on JPEG files": _TRAINING_RUN,
 }
 
-
-def tables(run: Run) -> str:
-    sections = (
-        "\n".join([f"### {title}\n\n{HEADER}", *(result.row() for result in results)])
-        for title, results in run.sections.items()
-    )
-    return "\n\n".join([f"Measured with {run.machine}.", *sections])
+Results = dict[str, Result]
 
 
-def headlines(results: dict[str, Result]) -> str:
-    lines = ["| Work | Croupier | torch | Gain |", "|---|--:|--:|--:|"]
-    for name, work in HEADLINES.items():
-        result = results[work]
-        theirs = next(peer.cost for peer in result.peers if peer.name == "torch")
-        cells = (
-            name,
-            result.text_of(result.cost),
-            result.text_of(theirs),
-            times(theirs / result.cost),
-        )
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+def _recipes(run: Run) -> list[str]:
+    names = (result.work for result in run.sections[RECIPES])
+    return [name for name in names if not name.endswith((*_WAYS[1:], _TRAINING_RUN))]
 
 
-def chart(result: Result) -> str:
-    """A bar for each loader. The floor, which has no target, loads nothing."""
-    costs = {peer.name.strip("`"): peer.cost for peer in result.peers if peer.target is not None}
-    costs["Croupier"] = result.cost
-    height = 56 + 28 * len(costs)
-    shapes = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{height}" '
-        'font-family="sans-serif" font-size="14">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="16" y="26" font-weight="bold">'
-        "Million rows a second: float32[1M, 32] and labels, shuffled, batch 256</text>",
+def _gains(results: Results, name: str, ways: tuple[str, ...]) -> list[str]:
+    return [times(results[name + way].gain) if name + way in results else "" for way in ways]
+
+
+def _medians(results: Results, names: list[str], ways: tuple[str, ...]) -> list[str]:
+    """A recipe of which a cache keeps nothing counts with its gain without one."""
+    return [
+        times(median(results.get(name + way, results[name]).gain for name in names)) for way in ways
     ]
-    for row, name in enumerate(sorted(costs, key=costs.__getitem__)):
-        y, width = 44 + 28 * row, 450 * min(costs.values()) / costs[name]
-        colour = "#b3261e" if name == "Croupier" else "#8a949e"
-        shapes += [
-            f'<text x="112" y="{y + 15}" text-anchor="end">{name}</text>',
-            f'<rect x="120" y="{y}" width="{width:.1f}" height="20" fill="{colour}"/>',
-            f'<text x="{126 + width:.1f}" y="{y + 15}">{1e-6 / costs[name]:.3g}</text>',
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _torchs_time(result: Result) -> str:
+    return result.text_of(result.peers[0].cost)
+
+
+def page_tables(run: Run, results: Results) -> str:
+    names = _recipes(run)
+    rows = [[name, _torchs_time(results[name]), *_gains(results, name, _WAYS)] for name in names]
+    rows += [["**Median**", "", *_medians(results, names, _WAYS)]]
+    rows += [
+        [
+            _TRAINING_RUN,
+            _torchs_time(results[_TRAINING_RUN]),
+            *_gains(results, _TRAINING_RUN, _WAYS),
         ]
+    ]
+    with_peers = [results[name] for name in names if len(results[name].peers) > 1]
+    sections = {"Other image loaders": with_peers, **run.sections}
+    del sections[RECIPES]
+    return "\n\n".join(
+        [
+            f"Measured with {run.machine}.",
+            f"### {RECIPES}",
+            _table(["Recipe", "torch", "No edit", "2 workers each", "With a cache"], rows),
+            *(
+                "\n".join([f"### {title}\n\n{HEADER}", *map(Result.row, each)])
+                for title, each in sections.items()
+            ),
+        ]
+    )
+
+
+def headlines(run: Run, results: Results) -> str:
+    ways, names = ("", WITH_CACHE), _recipes(run)
+    rows = [[title, *_gains(results, name, ways)] for title, name in HEADLINES.items()]
+    rows += [[f"The median of all {len(names)} recipes", *_medians(results, names, ways)]]
+    return _table(["Times as fast as torch, on one core", "No edit", "With `cache=`"], rows)
+
+
+def chart(run: Run, results: Results) -> str:
+    """A bar for each recipe, on a logarithmic scale that starts at torch's speed."""
+    names = sorted(_recipes(run), key=lambda name: -results[name].gain)
+    longest = max(math.log(each.gain) for each in run.sections[RECIPES])
+    shapes = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{64 + 22 * len(names)}" '
+        'font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        '<text x="16" y="24" font-weight="bold">Times as fast as torch\'s loader, on one core: '
+        '<tspan fill="#b3261e">with no edit</tspan>, and '
+        '<tspan fill="#c77d78">with a cache</tspan> (log scale)</text>',
+    ]
+    for row, name in enumerate(names):
+        y, ways = (
+            44 + 22 * row,
+            [results[name + way] for way in ("", WITH_CACHE) if name + way in results],
+        )
+        widths = [max(380 * math.log(each.gain) / longest, 1) for each in ways]
+        label = ", ".join(times(each.gain) for each in ways)
+        shapes += [f'<text x="232" y="{y + 12}" text-anchor="end">{name.replace("`", "")}</text>']
+        for width, colour in reversed(list(zip(widths, ("#b3261e", "#e8b4b0"), strict=False))):
+            shapes += [f'<rect x="240" y="{y}" width="{width:.1f}" height="16" fill="{colour}"/>']
+        shapes += [f'<text x="{246 + max(widths):.1f}" y="{y + 12}">{label}</text>']
     return "\n".join([*shapes, "</svg>\n"])
 
 
 def _with_figures(path: Path, figures: str) -> str:
     marked = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
     before, after = re.split(marked, path.read_text("utf-8"))
-    return f"{before}{figures}\n{after}"
-
-
-def without_links(readme: str) -> str:
-    """For a package index, where a path into the repository leads nowhere."""
-    text = re.sub(r"!\[.*\]\(.*\)\n\n", "", readme)
-    text = re.sub(r"\[([^]]*)\]\(([^)#]*)[^)]*\)", r"\1 (`\2`)", text)
-    return f"{text}\nThe files named here are in the source distribution.\n"
+    return f"{before}{figures}\n\n{after}"
 
 
 def pages() -> dict[Path, str]:
     run, readme, page = Run.saved(), ROOT / "README.md", ROOT / "docs" / "performance.md"
     results = {result.work: result for section in run.sections.values() for result in section}
-    front_page = _with_figures(readme, headlines(results) + "\n")
     return {
-        readme: front_page,
-        ROOT / "PACKAGE.md": without_links(front_page),
-        page: _with_figures(page, tables(run) + "\n"),
-        ROOT / "docs" / "speed.svg": chart(results[CHARTED]),
+        readme: _with_figures(readme, headlines(run, results)),
+        page: _with_figures(page, page_tables(run, results)),
+        ROOT / "docs" / "speed.svg": chart(run, results),
     }
 
 

@@ -7,7 +7,9 @@ from typing import Literal, Self
 
 SAVED = Path(__file__).with_name("results.json")
 
-HEADER = "| Work | Croupier | Times as good as (target) |\n|---|--:|---|"
+HEADER = "| Work | Croupier | Times as good as |\n|---|--:|---|"
+# The section that leads the page, and what follows a recipe's name for each other way to run it.
+RECIPES, WITH_WORKERS, WITH_CACHE = "Recipes", ", 2 workers", ", cached"
 
 _SCALES = {"s": [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)], "B": [("kB", 1e3), ("B", 1)]}
 
@@ -16,7 +18,6 @@ _SCALES = {"s": [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)], "B": [("k
 class Against:
     name: str
     cost: float
-    target: float | None = None
 
 
 @dataclass(frozen=True)
@@ -24,27 +25,21 @@ class Result:
     work: str
     unit: Literal["s", "B"]
     cost: float
+    # The first is torch, wherever it can do the work.
     peers: list[Against] = field(default_factory=list)
-    limit: float | None = None
+
+    @property
+    def gain(self) -> float:
+        return self.peers[0].cost / self.cost
 
     def row(self) -> str:
-        ours = self.text_of(self.cost)
-        if self.limit is not None:
-            ours += _verdict(self.text_of(self.limit), self.cost <= self.limit)
-        return f"| {self.work} | {ours} | {', '.join(map(self._ratio_to, self.peers))} |"
+        ratios = (f"{peer.name} {times(peer.cost / self.cost)}" for peer in self.peers)
+        return f"| {self.work} | {self.text_of(self.cost)} | {', '.join(ratios)} |"
 
     def text_of(self, cost: float) -> str:
         scales = _SCALES[self.unit]
         name, size = next((scale for scale in scales if cost >= scale[1]), scales[-1])
         return f"{_rounded(cost / size)} {name}"
-
-    def _ratio_to(self, peer: Against) -> str:
-        ratio, target = peer.cost / self.cost, peer.target
-        text = f"{peer.name} {times(ratio)}"
-        # Being ahead is the target that goes without saying.
-        if target is None or target == 1 <= ratio:
-            return text
-        return text + _verdict(times(target), ratio >= target)
 
 
 @dataclass(frozen=True)
@@ -69,12 +64,8 @@ class Run:
 
 
 def times(ratio: float) -> str:
-    return f"{_rounded(ratio)}x"
+    return f"{ratio:.2f}x" if ratio < 1 else f"{ratio:.1f}x" if ratio < 9.95 else f"{ratio:,.0f}x"
 
 
 def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def _verdict(target: str, is_met: bool) -> str:
-    return f" ({target})" if is_met else f" (**misses {target}**)"

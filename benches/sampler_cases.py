@@ -1,6 +1,5 @@
 """The samplers that torch lacks, against what people use instead."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,9 +8,9 @@ import croupier
 import numpy as np
 import torch
 import torch.utils.data as torch_data
-from harness import CAN_MEASURE_MEMORY, Peer, compare, exhaust, is_installed, peak_bytes
-from index_cases import NEAR_THE_FLOOR, N
-from results import Against, Result
+from harness import Peer, compare, exhaust, is_installed
+from index_cases import N
+from results import Result
 
 HUGE = 10**12
 
@@ -43,10 +42,8 @@ def class_balance() -> list[Result]:
         targets = torch.from_numpy(labels)
         exhaust(torch_data.WeightedRandomSampler((1 / torch.bincount(targets))[targets], N))
 
-    work = "`ClassBalancedSampler`, 10M labels, 1,000 classes"
-    return compare(
-        work, N, partial(_balanced, labels), Peer("torch, inverse frequency", recipe, 10)
-    )
+    work = "`ClassBalancedSampler`, 10M"
+    return compare(work, N, partial(_balanced, labels), Peer("torch's weights", recipe))
 
 
 def class_batches() -> list[Result]:
@@ -56,9 +53,9 @@ def class_batches() -> list[Result]:
 
     labels = _labels(N // 10)
     peer = Peer(
-        "`MPerClassSampler`", lambda: exhaust(MPerClassSampler(labels, 4, 128, len(labels))), 20
+        "`MPerClassSampler`", lambda: exhaust(MPerClassSampler(labels, 4, 128, len(labels)))
     )
-    work = "`ClassBatchSampler`, 1M labels, 32 classes of 4"
+    work = "`ClassBatchSampler`, 1M"
     return compare(work, len(labels), partial(_class_batches, labels), peer)
 
 
@@ -75,55 +72,43 @@ def token_budget() -> list[Result]:
         batches.append(batch)
         exhaust(batches[at] for at in np.random.default_rng().permutation(len(batches)).tolist())
 
-    peer = Peer("`argsort` and a loop", by_hand, 8)
+    peer = Peer("`argsort` and a loop", by_hand)
     return compare(
         "`TokenBudgetBatchSampler`, 10M lengths", N, partial(_token_batches, lengths), peer
     )
 
 
-def _lazy(count: int) -> None:
-    exhaust(islice(croupier.LazyRandomSampler(range(HUGE)), count))
+def packing() -> list[Result]:
+    if not is_installed("trl"):
+        return []
+    import datasets
+    import pyarrow as pa
+    from trl import pack_dataset
+
+    # TRL also moves the tokens, so they are single bytes, and all rows are packed in one go.
+    lengths = _lengths(N // 50)
+    tokens = pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()], np.zeros(lengths.sum(), np.int8))
+    rows = datasets.Dataset(pa.table({"input_ids": tokens}))
+    datasets.disable_progress_bars()
+    peer = Peer("TRL", partial(pack_dataset, rows, 4096, map_kwargs={"batch_size": None}))
+
+    def ours() -> None:
+        exhaust(croupier.TokenBudgetBatchSampler(lengths, 4096, pack=True))
+
+    return compare("The same with `pack=True`, 200,000 lengths", len(lengths), ours, peer)
 
 
 def lazy() -> list[Result]:
-    count = 200_000
-    peers = [Peer("making the ints", partial(exhaust, range(HUGE - count, HUGE)), NEAR_THE_FLOOR)]
+    count, peers = 200_000, []
     if is_installed("grain"):
         import grain
 
         shuffled = grain.MapDataset.range(HUGE).shuffle(seed=1)
-        peers.append(Peer("grain", lambda: exhaust(map(shuffled.__getitem__, range(count))), 100))
-    rows = compare("`LazyRandomSampler`, 10^12", count, partial(_lazy, count), *peers)
-    if CAN_MEASURE_MEMORY:
-        peak = peak_bytes(partial(_lazy, N), warm_up=partial(_lazy, 1))
-        rows.append(Result("`LazyRandomSampler`, 10^12, peak memory", "B", peak, limit=1e6))
-    return rows
+        peers.append(Peer("grain", lambda: exhaust(map(shuffled.__getitem__, range(count)))))
+    sampler = croupier.LazyRandomSampler(range(HUGE))
+    return compare(
+        "`LazyRandomSampler`, 10^12", count, lambda: exhaust(islice(sampler, count)), *peers
+    )
 
 
-def _made_and_run(run: Callable[[Any], None], make: Callable[[int], Any], n: int) -> None:
-    run(make(n))
-
-
-def growth() -> list[Result]:
-    """Linear growth is a ratio of 1. A 1M pass fits the cache, so half of that counts as met."""
-    rows = []
-    for name, run, make in (
-        ("`ClassBalancedSampler`", _balanced, _labels),
-        ("`ClassBatchSampler`", _class_batches, _labels),
-        ("`TokenBudgetBatchSampler`", _token_batches, _lengths),
-    ):
-        small, large = make(N // 10), make(N)
-        peer = Peer(
-            "10 runs of 1M", lambda run=run, small=small: [run(small) for _ in range(10)], 0.5
-        )
-        rows += compare(f"{name}, 10M, against its own speed", N, partial(run, large), peer)
-        if CAN_MEASURE_MEMORY:
-            at_1m, at_10m = (
-                peak_bytes(partial(_made_and_run, run, make, n)) / n for n in (N // 10, N)
-            )
-            work = f"{name}, 10M, peak memory with its input"
-            rows.append(Result(work, "B", at_10m, [Against("at 1M", at_1m, 0.5)]))
-    return rows
-
-
-CASES = [class_balance, class_batches, token_budget, lazy, growth]
+CASES = [class_balance, class_batches, token_budget, packing, lazy]

@@ -60,13 +60,13 @@ def _added_bytes(is_ours: bool) -> int:
 
 
 def slow_storage() -> Iterator[Result]:
-    work, peer = "4,096 samples that wait 5 ms, batch 8, 32 threads", "torch with 32 processes"
+    work, peer = "Samples that wait 5 ms, 32 threads", "torch with 32 processes"
     with warnings.catch_warnings(action="ignore"):  # Of more processes than cores.
         ours, theirs = (partial(exhaust, _loader(is_ours)) for is_ours in (True, False))
-        results = compare(work, SAMPLES, ours, Peer(peer, theirs, 2))
+        results = compare(work, SAMPLES, ours, Peer(peer, theirs), in_wall_time=True)
     yield from results
     if CAN_MEASURE_MEMORY:
-        against = Against(peer, _added_bytes(False) / WORKERS, 10)
+        against = Against(peer, _added_bytes(False) / WORKERS)
         yield Result(
             "The memory that each of those adds", "B", _added_bytes(True) / WORKERS, [against]
         )
@@ -98,9 +98,15 @@ def stream() -> list[Result]:
         return []
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    peer = Peer("`StatefulDataLoader`", partial(_with_states, StatefulDataLoader), 2)
-    work = "A stream with state, batch 32, 2 workers, `state_dict()` at each step"
-    return compare(work, len(_Rows.rows), partial(_with_states, croupier.ResumableDataLoader), peer)
+    peer = Peer("`StatefulDataLoader`", partial(_with_states, StatefulDataLoader))
+    work = "A stream, saved at each step, 2 workers"
+    return compare(
+        work,
+        len(_Rows.rows),
+        partial(_with_states, croupier.ResumableDataLoader),
+        peer,
+        in_wall_time=True,
+    )
 
 
 CASES = [slow_storage, stream]

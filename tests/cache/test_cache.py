@@ -1,6 +1,8 @@
 """What the cache keeps, and that no batch shows it."""
 
 import copy
+import gc
+import multiprocessing
 import os
 import pickle
 import random
@@ -11,6 +13,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+import torchvision
 from array_files import READS, reading, write_files
 from caching import assert_cached_as_in_torch, passes
 from handwritten import N, dataset_with
@@ -20,7 +23,7 @@ from PIL import Image, ImageFile
 from tokenizing import pretrained
 from torchvision import datasets, transforms
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:The image decoding")
 
 FIXED = "padding='max_length', truncation=True, max_length=16"
 
@@ -88,6 +91,9 @@ OPEN = "x = Image.open(self.root / f'{i}.png')\n"
         + "return np.array(x.convert('L').crop((random.randint(0, 2), 0, 9, 4)).resize((3, 3)))",
         "x = cv2.imread(f'{self.root}/{i}.png')[::-1, :, ::-1]\nreturn x + np.random.rand(3)",
         "x = np.load(self.root / f'{i}.npy').T\nreturn x[random.randint(0, 2)], x, x.sum(), len(x)",
+        OPEN + "x = x.convert('P')\nreturn np.array(x.rotate(random.random()).convert('RGB'))",
+        OPEN + "if random.random() < 0.5:\n    x = TF.hflip(x)\nreturn TF.to_tensor(x)",
+        "return read_image(f'{self.root}/{i}.png', ImageReadMode.GRAY) / 255",
         "return np.load(self.root / random.choice(['0.npy', '1.npy']))",
         "self.last = i\nx = cv2.imread(f'{self.root}/{i}.png', 0)\nx[0] += 1\nreturn x",
         "x = self.x[i].numpy()\nfor _ in range(60 + i):\n    x = np.sort(x * 1.01)\nreturn x",
@@ -95,7 +101,12 @@ OPEN = "x = Image.open(self.root / f'{i}.png')\n"
 )
 def test_hand_written_classes(body, root):
     dataset = reading(body, root, t=training())
-    type(dataset).__getitem__.__globals__["Image"] = Image
+    type(dataset).__getitem__.__globals__.update(
+        read_image=torchvision.io.read_image,
+        ImageReadMode=torchvision.io.ImageReadMode,
+        Image=Image,
+        TF=transforms.functional,
+    )
     assert_cached_as_in_torch(dataset, is_all_found="choice" not in body)
 
 
@@ -156,6 +167,10 @@ EDITS = {
     "a text": (lambda _: tokenising(), lambda it: it.texts.reverse()),
     "a token": (lambda _: tokenising(), lambda it: it.tok.add_tokens(["newword"])),
     "a side": (lambda _: tokenising(), lambda it: setattr(it.tok, "truncation_side", "left")),
+    "a model": (
+        lambda _: tokenising(),
+        lambda it: setattr(it.tok.backend_tokenizer.model, "max_input_chars_per_word", 3),
+    ),
     "a normaliser": (lambda _: tokenising(), lower_case_off),
 }
 
@@ -317,3 +332,44 @@ def test_explain_says_what_a_cache_would_take_and_has_taken(tmp_path):
     loader.cache = "2MB"
     passes(loader, 2)
     assert "cache: 1.54MB of 2.00MB; the last pass found 100%" in loader.explain()
+
+
+def test_a_random_edit_of_a_large_array(tmp_path):
+    for at in range(N):
+        np.save(tmp_path / f"{at}.npy", np.ones(9000))
+    body = "x = np.load(self.root / f'{i}.npy')\nx[random.randint(0, 99)] = 0\nreturn x"
+    assert_cached_as_in_torch(reading(body, tmp_path))
+
+
+def test_a_forked_process_keeps_its_cache_when_the_parent_makes_another(tmp_path):
+    def loader_of(value):
+        (root := tmp_path / str(value)).mkdir()
+        for at in range(N):
+            np.save(root / f"{at}.npy", np.full(3000, value))
+        dataset = reading("return np.load(self.root / f'{i}.npy')", root)
+        return croupier.DataLoader(dataset, 2, cache="9MB")
+
+    loaders, turns = [loader_of(1)], multiprocessing.Barrier(2)
+
+    def train():
+        list(loaders[0]), turns.wait(), turns.wait()
+        os._exit(any((batch.numpy() != 1).any() for batch in loaders[0]))
+
+    (child := multiprocessing.Process(target=train)).start()
+    turns.wait(), loaders.clear(), gc.collect()
+    list(_other := loader_of(2)), turns.wait(), child.join()
+    assert child.exitcode == 0
+
+
+def test_a_write_through_a_mapping_is_seen(root):
+    mapped = np.load(root / "0.npy", mmap_mode="r+")
+    loader = croupier.DataLoader(reading(READS["npy"], root), N, cache="1MB")
+    for value in range(3):
+        mapped[:] = value
+        assert (next(iter(loader))[0][0] == 2 * value).all()
+
+
+def test_calls_of_a_tokenizer_that_have_no_batched_form():
+    dataset = tokenising()
+    body = f"return torch.tensor(self.tok(text_target=[self.texts[i]] * 9, {FIXED})['input_ids'])"
+    assert_cached_as_in_torch(dataset_with(body, tok=dataset.tok, texts=dataset.texts))

@@ -7,13 +7,16 @@ from functools import reduce
 from operator import add
 
 import croupier
+import cv2
 import numpy as np
 import pytest
 import torch
+from array_files import reading
 from croupier._graph.errors import Remedy
 from croupier.dataloader import PassStats, _diagnosis
+from croupier.dataloader._stats import FetchSetup
 from handwritten import dataset_with
-from oracle import assert_same
+from oracle import assert_same, on_linux, run_python
 
 X = torch.arange(12.0).view(6, 2)
 NONE = "change: none is known that keeps the batches"
@@ -115,7 +118,7 @@ def test_advice_on_workers_keeps_the_batches(cls, draw, workers, figures, monkey
     times = {"wait_seconds": 10, "work_seconds": 4, "fetch_seconds": 10, "fetch_cpu_share": 0.98}
     monkeypatch.setattr(_diagnosis, "cores", lambda: 2)
     monkeypatch.setattr(
-        croupier.dataloader._stats.Measurement, "stats", lambda _: PassStats(4, **times | figures)
+        croupier.dataloader._stats.Measurement, "stats", lambda *_: PassStats(4, **times | figures)
     )
     torch.manual_seed(0)
     expected = list(loader := cls(Slow(draw), 2, num_workers=workers))
@@ -133,3 +136,51 @@ def test_a_generator_in_a_global_counts_as_a_draw():
     assert "materialize" not in loader.explain()
     with pytest.raises(ValueError, match="would freeze"):
         croupier.materialize(dataset)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("first", ["self.last = i", "pass"])
+def test_the_first_line_names_the_slow_line_and_the_last_gives_the_gain(first, workers):
+    body = f"{first}\nn = sum(range(self.labels[i] + 200_000))\nreturn self.x[i], n"
+    options = {"sampler": [*range(7)] * 40, "num_workers": workers}
+    list(loader := croupier.DataLoader(dataset_with(body), 7, **options))
+    top, *_, last = loader.explain().splitlines()
+    assert re.match(r"measured: .* loading is (100|[89]\d)% line 5, `n = sum", top)
+    assert re.fullmatch(
+        r"advice: (nothing.*|.*; a pass would be (about|up to) [\d.]+x as fast)", last
+    )
+
+
+@on_linux
+def test_waiting_for_a_core_is_not_taken_for_storage():
+    program = """
+    import multiprocessing, os, croupier
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for _ in range(3):
+        multiprocessing.Process(target=all, args=(iter(lambda: 1, 0),), daemon=True).start()
+    class Sums(croupier.Dataset):
+        __len__ = lambda self: 60
+        __getitem__ = lambda self, i: sum(range(300_000))
+    list(loader := croupier.DataLoader(Sums(), 2))
+    print(loader.stats().fetch_cpu_share > 0.8, "thread" in loader.explain())
+    """
+    assert run_python(program).split() == ["True", "False"]
+
+
+def test_with_one_thread_of_torchs_the_other_cores_are_free(monkeypatch):
+    monkeypatch.setattr(_diagnosis, "cores", lambda: 8)
+    stats = PassStats(100, 100, wait_seconds=10, fetch_seconds=10, fetch_cpu_share=1)
+    assert "num_workers=8" in _diagnosis.advice(stats, FetchSetup(native_threads=1), 0)
+    assert "no core is free" in _diagnosis.advice(stats, FetchSetup(native_threads=8), 0)
+
+
+def test_the_advised_cache_holds_the_dataset(tmp_path):
+    for at in range(7):
+        cv2.imwrite(
+            str(tmp_path / f"{at}.png"), np.random.randint(9, size=(400, 400, 3), dtype="u1")
+        )
+    dataset = reading("return cv2.resize(cv2.imread(f'{self.root}/{i}.png'), (99, 99))", tmp_path)
+    expected = list(loader := croupier.DataLoader(dataset, 2))
+    loader.cache = re.search(r'advice: a cache: cache="(\w+)"', loader.explain())[1]
+    assert_same([list(loader), list(loader)], [expected] * 2)
+    assert loader.stats().cache_hits == 7

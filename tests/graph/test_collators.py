@@ -210,3 +210,13 @@ def test_a_class_that_clones_its_encodings():
     encoded = {"input_ids": torch.randint(999, 2000, (7, 12))}
     body = "return {key: rows[i].clone() for key, rows in self.encoded.items()}"
     assert_path(dataset_with(body, encoded=encoded), True, collate_fn=MASKING(pretrained("bert")))
+
+
+@pytest.mark.parametrize("name", ["masked", "default scores"])
+def test_another_default_dtype(name):
+    make, rows = CASES[name]
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert_as_in_the_library(datasets.Dataset.from_list(rows), lambda: make(pretrained("bert")))
+    finally:
+        torch.set_default_dtype(torch.float32)

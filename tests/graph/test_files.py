@@ -123,6 +123,7 @@ def test_an_hdf5_file_that_is_written_or_closed_in_mid_pass(tmp_path):
             if mode == "r+":
                 file["x"][3] = 9
             early.append(next(batches))
+        h5py.File(tmp_path / "all.h5", "r+").close()
         return early, isinstance(outcome(batches.__next__), type)
 
     assert_matches_torch(lambda data: [program(data, mode) for mode in ("r", "r+")])

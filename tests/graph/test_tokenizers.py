@@ -140,3 +140,15 @@ print(len(names) <= threads, "TOKENIZERS_PARALLELISM" in os.environ)
 """)
     program = "import runpy, sys, torch; torch.set_num_threads(1); runpy.run_path(sys.argv[1])"
     assert run_python(program, str(script)).split() == ["True", "False"]
+
+
+@pytest.mark.parametrize("module", [__name__, "transformers.models.code_llama"])
+@pytest.mark.parametrize("name", ["_encode_plus", "tokenize"])
+def test_a_class_with_its_own_way_to_encode_runs_as_it_is(name, module):
+    base, names = type(tokenizer := pretrained("bert")), {"__name__": module}
+    exec(
+        f"def own(self, *a, **k): return base.{name}(self, *a, **k)",
+        names := names | {"base": base},
+    )
+    tokenizer.__class__ = type("Mine", (base,), {name: names["own"]})
+    assert_path(tokenising(f"return self.tok(self.texts[i], {FIXED})", tokenizer), False)

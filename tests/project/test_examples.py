@@ -13,10 +13,9 @@ def run_example(name):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def test_digits():
-    printed = run_example("digits.py")
-    assert "losses are identical" in printed
-    assert float(re.search(r"croupier +([\d.]+)%", printed)[1]) > 90
+def test_photos():
+    first, last = re.search(r"identical, from (\S+) to (\S+)\.", run_example("photos.py")).groups()
+    assert float(last) < float(first) / 2
 
 
 def test_segmentation():

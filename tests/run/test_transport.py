@@ -185,3 +185,81 @@ def test_an_edit_of_shared_memory_between_epochs_is_seen(tmp_path):
     for level in range(3):
         dataset.level.fill_(level)
         assert {each for *_, levels in loader for each in levels.tolist()} == {level}
+
+
+class Labels(croupier.Dataset):
+    def __init__(self, path, how):
+        self.path, self.how, self.file = path, how, open(path, "rb")  # noqa: SIM115
+        self.mapped = np.memmap(path, np.uint8, "r") if how == "mapped" else None
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        if self.how == "opened":
+            return self.path.read_bytes()[index]
+        return (
+            int(self.mapped[index])
+            if self.how == "mapped"
+            else os.pread(self.file.fileno(), 999, index)[0]
+        )
+
+
+@pytest.mark.parametrize("how", ["opened", "mapped", "held"])
+def test_a_file_that_is_rewritten_between_epochs(how, tmp_path):
+    (path := tmp_path / "labels").write_bytes(bytes(2000))
+    loader = resumable(dataset := Labels(path, how), persistent_workers=True)
+    with dataset.file, open(path, "r+b", buffering=0) as file:
+        for epoch in range(3):
+            time.sleep(0.1)  # The workers are ahead by now.
+            os.pwrite(file.fileno(), bytes([epoch]) * 2000, 0)
+            assert set(torch.cat(list(loader)).tolist()) == {epoch}
+
+
+def test_many_large_tensors_in_a_batch_take_few_descriptors():
+    program = """
+    import resource, croupier, torch
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    collate = lambda rows: [torch.full((140_000,), float(each)) for each in rows]
+    loader = croupier.DataLoader(range(640), 160, num_workers=1, collate_fn=collate)
+    print([int(each[0]) for batch in loader for each in batch] == list(range(640)))
+    """
+    assert run_python(program).strip() == "True"
+
+
+def test_a_view_outlives_a_move_to_shared_memory():
+    views = []
+    for images, _ in croupier.DataLoader(Large(), 3, num_workers=1):
+        views.append(images.numpy())
+        images.share_memory_()
+    assert [int(each.min()) for each in views] == list(range(0, 48, 3))
+
+
+def test_large_views_of_one_tensor_still_share_it():
+    def shifted(samples):
+        return (x := torch.stack(samples))[:, :-1], x[:, 1:]
+
+    ((x, y),) = croupier.DataLoader([torch.zeros(200_000)], num_workers=1, collate_fn=shifted)
+    x[0, 1] = 7
+    assert y[0, 0] == 7
+
+
+def test_a_lambda_under_spawn_has_the_workers_generators_and_globals(tmp_path):
+    (script := tmp_path / "train.py").write_text("""
+import croupier, torch
+from random import uniform
+from numpy.random import rand
+def start(worker):
+    global level
+    level = worker
+level = None
+if __name__ == "__main__":
+    scale, results = 2, []
+    for data, method in ((croupier, "spawn"), (torch.utils.data, "fork")):
+        torch.manual_seed(0)
+        collate = lambda _: (uniform(0, 1), rand(), level * scale)
+        options = dict(collate_fn=collate, worker_init_fn=start, multiprocessing_context=method)
+        results.append(list(data.DataLoader(range(2), num_workers=2, **options)))
+    assert results[0] == results[1], results
+""")
+    run_python("import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')", str(script))

@@ -97,12 +97,11 @@ class Cache:
     def size(self) -> int:
         return 0 if (store := self.store()) is None else store.size()
 
-    def view(self, place: slice) -> memoryview | None:
+    def view(self, store: "_core.Store", place: slice) -> memoryview | None:
         """A value in memory. No write to it reaches the file."""
         if place.stop > len(mapped := self._mapped):
             try:
-                with open(self._path, "rb") as file:
-                    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                mapping = mmap.mmap(store.fileno(), 0, access=mmap.ACCESS_COPY)
             except OSError:
                 return None
             mapped = self._mapped = memoryview(mapping)
@@ -165,11 +164,15 @@ class Use:
         # Another program could change a file under a mapping.
         is_mapped = is_lent and self.cache.folder is None
         values = self.store.look_up(family, names, is_mapped) if self.store else [None] * len(names)
-        if is_mapped:
-            values = [self.cache.view(each) if type(each) is slice else each for each in values]
-        self.misses += (misses := values.count(None))
-        self.hits += len(values) - misses
+        if is_mapped and self.store:
+            values = [
+                self.cache.view(self.store, each) if type(each) is slice else each
+                for each in values
+            ]
         return values
+
+    def count(self, hits: int, misses: int) -> None:
+        self.hits, self.misses = self.hits + hits, self.misses + misses
 
     def put(self, family: bytes, name: bytes, parts: Sequence[Any]) -> bool:
         self.bytes_put += sum(map(len, parts))

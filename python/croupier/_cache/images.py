@@ -42,6 +42,7 @@ def _of_group(use: Use, family: bytes, files: Files, kernel: Kernel) -> Iterator
     ]
     values = use.look_up(family, [each or b"" for each in names], is_lent=True)
     missing = [path for path, value in zip(files.paths, values, strict=True) if value is None]
+    use.count(len(values) - len(missing), len(missing))
     sources = files._replace(paths=missing).sources()
     for name, value in zip(names, values, strict=True):
         if value is not None:

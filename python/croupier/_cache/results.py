@@ -2,16 +2,24 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from croupier._cache.cache import USE, Use
 from croupier._cache.names import Namer, NotKeptError, family_of
 from croupier._cache.values import decoded, encoded
-from croupier._files.stamps import READ, note_read, stamps_of
+from croupier._files.stamps import READ, note_read, noting, stamps_of
 
 # With less room than this, hardly a result would fit.
 _LEAST_ROOM = 256
 _PARTS = frozenset({"start", "stop", "frames", "skiprows"})
+
+
+class _Entry(NamedTuple):
+    result: Any
+    # The files that were read for it, and their stamps, end to end.
+    paths: list[str]
+    stamps: bytes
 
 
 def kept_results(
@@ -23,37 +31,34 @@ def kept_results(
     except NotKeptError as error:
         use.refusal = str(error)
         return list(map(make, range(len(inputs))))
-    entries = [each and decoded(each) for each in use.look_up(family, names, is_lent=is_lent)]
-    paths = [path for each in entries if each for path in each[1]]
+    found = use.look_up(family, names, is_lent=is_lent)
+    entries = [None if each is None else _Entry(*decoded(each)) for each in found]
+    paths = [path for each in entries if each for path in each.paths]
     now = dict(zip(paths, stamps_of(paths), strict=True))
     results = []
     for at, entry in enumerate(entries):
-        if entry and entry[2] == b"".join([now[path] or b"" for path in entry[1]]):
-            results.append(entry[0])
+        if entry and entry.stamps == b"".join([now[path] or b"" for path in entry.paths]):
+            use.hits += 1
+            results.append(entry.result)
         else:
-            use.hits, use.misses = use.hits - bool(entry), use.misses + bool(entry)
-            results.append(_made_and_kept(use, family, names[at], make, at))
+            results.append(_made_and_kept(use, family, names[at], partial(make, at)))
     return results
 
 
-def _made_and_kept(
-    use: Use, family: bytes, name: bytes, make: Callable[[int], Any], at: int
-) -> Any:
+def _made_and_kept(use: Use, family: bytes, name: bytes, make: Callable[[], Any]) -> Any:
     if use.room() < _LEAST_ROOM:
-        return make(at)
-    read: dict[str, bytes | None] = {}
-    token = READ.set(read)
-    try:
-        result = make(at)
-    finally:
-        READ.reset(token)
+        use.misses += 1
+        return make()
+    with noting(READ) as read:
+        result = make()
     try:
         if "" in read:
             raise NotKeptError("a change to its files could go unnoticed")
         if all(stamps := list(read.values())):
             use.put(family, name, encoded((result, list(read), b"".join(filter(None, stamps)))))
+        use.misses += 1
     except NotKeptError as error:
-        use.refusal, use.misses = str(error), use.misses - 1
+        use.refusal = str(error)
     return result
 
 
@@ -67,6 +72,7 @@ def kept_read(decode: Callable[..., Any], path: Any, /, *arguments: Any, **optio
     # A part of a file may be a random one, and an array may be the output.
     is_whole = _PARTS.isdisjoint(options) and (not arguments or decode.__name__ == "imread")
     is_plain = all(isinstance(each, int | str | type) for each in (*arguments, *options.values()))
-    if (use := USE.get()) and is_whole and is_plain and isinstance(path, str | os.PathLike):
+    is_file = isinstance(path, str | os.PathLike) and os.path.isfile(path)
+    if (use := USE.get()) and is_whole and is_plain and is_file:
         return kept_results(use, (decode, arguments, options), [path], make, is_lent=False)[0]
     return decode(path, *arguments, **options)

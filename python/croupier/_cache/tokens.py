@@ -22,7 +22,9 @@ def kept_tokens(
         for each in inputs
     ]
     values = use.look_up(family, names, is_lent=False)
-    if missing := [at for at, each in enumerate(values) if each is None]:
+    missing = [at for at, each in enumerate(values) if each is None]
+    use.count(len(values) - len(missing), len(missing))
+    if missing:
         tokens = encode([inputs[at] for at in missing])
         rows = tokens.fields.numpy().T.astype(np.uint32, "C")
         bounds = pairwise(accumulate(tokens.lengths.tolist(), initial=0))

@@ -41,9 +41,10 @@ def _outline(value: Any, parts: list[Any]) -> Any:
         return ["tensor", *_layout(value.numpy(), parts)]
     if (cls is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
         return ["array" if cls is np.ndarray else "scalar", *_layout(np.asarray(value), parts)]
-    if is_pillow(value) and cls.__name__ == "Image" and value.palette is None:
+    if is_pillow(value) and value.format in (None, "PNG", "JPEG"):
         pixels = _layout(np.frombuffer(value.tobytes(), np.uint8), parts)
-        return ["image", value.mode, value.size, _outline(value.info, parts), *pixels]
+        palette = value.mode in ("P", "PA") and [value.getpalette(None), value.palette.mode]
+        return ["image", value.mode, value.size, palette, _outline(value.info, parts), *pixels]
     raise NotKeptError(f"it gives a {cls.__name__}, which is not an array or text")
 
 
@@ -69,24 +70,23 @@ def _built(outline: Any, memory: memoryview) -> Any:
     if type(outline) is not list:
         return outline
     match outline:
-        case ["array" | "tensor" | "scalar" as form, shape, dtype, offset, strides]:
-            array = np.ndarray(shape, dtype, memory, offset, strides)
-            return (
-                array
-                if form == "array"
-                else torch.from_numpy(array)
-                if form == "tensor"
-                else array[()]
-            )
+        case ["array", shape, dtype, offset, strides]:
+            return np.ndarray(shape, dtype, memory, offset, strides)
+        case ["tensor", *layout]:
+            return torch.from_numpy(_built(["array", *layout], memory))
+        case ["scalar", *layout]:
+            return _built(["array", *layout], memory)[()]
         case ["flat", items]:
             return items
         case ["bytes", text]:
             return bytes.fromhex(text)
         case ["path", text]:
             return Path(text)
-        case ["image", mode, size, info, *pixels]:
+        case ["image", mode, size, palette, info, *pixels]:
             data = _built(["array", *pixels], memory)
             image = sys.modules["PIL.Image"].frombytes(mode, tuple(size), data)
+            if palette:
+                image.putpalette(*palette)
             image.info = _built(info, memory)
             return image
     cls: Any = {"list": list, "tuple": tuple, "dict": dict}[outline[0]]

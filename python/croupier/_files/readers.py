@@ -32,15 +32,27 @@ def _noting(function: Callable[..., Any], path: Any, /, *arguments: Any, **optio
     return function(path, *arguments, **options)
 
 
+def _raw(function: Callable[..., Any], path: Any, /, *arguments: Any, **options: Any) -> Any:
+    """For a format that people map, and write to."""
+    note_read(path if isinstance(path, str | bytes | os.PathLike) else None, by_contents=True)
+    return function(path, *arguments, **options)
+
+
 def _for_reading(function: Callable[..., Any], path: Any, mode: str = "r", **options: Any) -> Any:
     if set(mode) - set("rbt") or isinstance(path, int):
         raise ValueError("the file may be written")
     return _noting(function, path, mode, **options)
 
 
-def _open_hdf5(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    note_read(None)  # It may link to other files.
-    return _for_reading(function, *arguments, **options)
+def _existing(function: Callable[..., Any], path: Any, /, *arguments: Any, **options: Any) -> Any:
+    os.stat(path)  # For a missing file, the library would try other names.
+    return _noting(function, path, *arguments, **options)
+
+
+def _unstamped(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """For a file that may link to others, or of which only a part is read."""
+    note_read(None)
+    return function(*arguments, **options)
 
 
 def _load_array(
@@ -51,9 +63,9 @@ def _load_array(
     # Unpickling could run any code.
     options["allow_pickle"] = False
     is_plain = mmap_mode is None and len(options) == 1 and isinstance(path, str | os.PathLike)
-    if is_plain and (array := _noting(_plain_array, path)) is not None:
+    if is_plain and (array := _raw(_plain_array, path)) is not None:
         return array
-    return _noting(function, path, mmap_mode, **options)
+    return (_raw if mmap_mode is None else _unstamped)(function, path, mmap_mode, **options)
 
 
 def _plain_array(path: Any) -> Any:
@@ -108,7 +120,7 @@ def _listing(function: Callable[..., Any], pattern: Any, /) -> Any:
 
 
 _READERS: dict[str, dict[str, Callable[..., Any]]] = {
-    "numpy": {"load": _load_array, "fromfile": _noting, "loadtxt": _noting},
+    "numpy": {"load": _load_array, "fromfile": _unstamped, "loadtxt": _existing},
     "torch": {"load": _load_tensors},
     "io": {"open": _for_reading},
     "glob": {"glob": _listing},
@@ -116,10 +128,17 @@ _READERS: dict[str, dict[str, Callable[..., Any]]] = {
     os.path.__name__: dict.fromkeys(("exists", "isfile", "isdir"), _noting),
     "cv2": {"imread": _noting},
     "soundfile": {"read": _noting},
-    "h5py": {"File": _open_hdf5},
+    "h5py": {"File": partial(_unstamped, _for_reading)},
     "PIL.Image": {"open": _noting},
+    "scipy.io": {"loadmat": _existing},
+    "torchvision.io": {"read_image": _noting, "decode_image": _noting},
 }
-_DECODERS = {"imread": "cv2", "read": "soundfile", "loadtxt": "numpy"}
+_DECODERS = {
+    "imread": "cv2",
+    "read": "soundfile",
+    "loadtxt": "numpy",
+    "read_image": "torchvision.io",
+}
 # The pure functions. One more argument by position than this would be the output.
 _OF_OPENCV = {
     **{"cvtColor": 2, "resize": 2, "flip": 2, "rotate": 2, "transpose": 1, "split": 1, "merge": 1},
@@ -128,7 +147,17 @@ _OF_OPENCV = {
     **{"addWeighted": 5, "erode": 2, "dilate": 2, "Canny": 3, "imdecode": 2, "inRange": 3},
 }
 _OF_PILLOW = {"exif_transpose": 1, "mirror": 1, "flip": 1, "grayscale": 1, "invert": 1, "expand": 3}
-_PURE = {"cv2": _OF_OPENCV, "PIL.ImageOps": _OF_PILLOW, "PIL.Image": {"fromarray": 2}}
+_OF_TORCHVISION = {
+    **dict.fromkeys(("to_tensor", "pil_to_tensor", "hflip", "vflip"), 1),
+    **{"normalize": 3, "resize": 3, "center_crop": 2, "crop": 5, "resized_crop": 7, "pad": 4},
+    **{"rotate": 3, "adjust_brightness": 2, "adjust_contrast": 2, "adjust_saturation": 2},
+}
+_PURE = {
+    "torchvision.transforms.functional": _OF_TORCHVISION,
+    "cv2": _OF_OPENCV,
+    "PIL.ImageOps": _OF_PILLOW,
+    "PIL.Image": {"fromarray": 2},
+}
 
 
 def _is_shipped(function: Any, module: str, name: str) -> bool:

@@ -1,14 +1,18 @@
 """Noting the files that some code reads, so that a stored result can be checked against them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from croupier import _core
 
-# While it is set: each file that is read, with its stamp from before the read. A stamp of None
-# means that a later change could go unnoticed.
-READ: ContextVar[dict[str, bytes | None] | None] = ContextVar("read", default=None)
+# Each file with its stamp from before it was read. None means that a change could go unnoticed.
+Stamps = dict[str, bytes | None]
+# While they are set: the files that one of the cache's entries depends on, and one whole batch.
+READ: ContextVar[Stamps | None] = ContextVar("read", default=None)
+READ_FOR_BATCH: ContextVar[Stamps | None] = ContextVar("read_for_batch", default=None)
 # A worker process keeps its own, and so does a thread that takes the place of one.
 WORKING_DIRECTORY = ContextVar("working_directory", default="")
 
@@ -19,11 +23,25 @@ def located(paths: list[Any]) -> list[Any]:
 
 
 def stamps_of(paths: list[Any]) -> list[bytes | None]:
-    return _core.stamps(located(paths))
+    stamps = _core.stamps(located(paths))
+    if (read := READ_FOR_BATCH.get()) is not None:
+        for path, stamp in zip(paths, stamps, strict=True):
+            read.setdefault(os.fsdecode(path), stamp)
+    return stamps
 
 
-def note_read(path: Any) -> None:
-    """None stands for files that are not known."""
+@contextmanager
+def noting(variable: ContextVar[Stamps | None]) -> Iterator[Stamps]:
+    read: Stamps = {}
+    token = variable.set(read)
+    try:
+        yield read
+    finally:
+        variable.reset(token)
+
+
+def note_read(path: Any, *, by_contents: bool = False) -> None:
+    """None stands for unknown files. A write through a mapping shows only in the contents."""
     if (read := READ.get()) is not None:
-        name = "" if path is None else os.fsdecode(path)
+        name = "" if path is None else os.fsdecode(path) + "\0" * by_contents
         read.setdefault(name, stamps_of([name])[0] if name else None)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from croupier._core import Jpeg
-from croupier._files.stamps import located
+from croupier._files.stamps import READ_FOR_BATCH, located, stamps_of
 from croupier._images.jpeg import is_jpeg_file, most_pixels
 from croupier._images.kernel import native_threads
 from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Pixels, Source, kind_of, pixels_of
@@ -49,6 +49,8 @@ class Files(NamedTuple):
     def sources(self) -> Iterator[Source]:
         most, start, channels = most_pixels(), 0, CHANNELS_OF_MODE[self.mode or "RGB"]
         while paths := located(self.paths[start : start + _FILES_AT_ONCE]):
+            if READ_FOR_BATCH.get() is not None:
+                stamps_of(paths)
             jpegs = Jpeg.read(paths, native_threads()) if most else [None] * len(paths)
             start += len(jpegs)
             files = [

@@ -21,5 +21,5 @@ def _is_shared(value: Any) -> bool:
         is_borrowed = value.base is not None and not has_type(
             value.base, (np.ndarray, torch.Tensor)
         )
-        return bool(value.flags.writeable and (is_borrowed or _is_shared(value.base)))
+        return is_borrowed or _is_shared(value.base)
     return str(type(value).__module__).startswith(("multiprocessing", "ctypes", "mmap"))

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import torch
 
+from croupier._run.early import EarlyTask
 from croupier._run.executor import Work, WorkerSlot
 from croupier._run.result import apply_to_batch
 from croupier._run.transport.channel import ChannelContext, ResultChannel
 from croupier._run.transport.files import memmaps_pickled_by_path
-from croupier._run.worker import EarlyTask, WorkerSetup
+from croupier._run.worker import WorkerSetup
 from croupier._torch.loader import LoaderView
 from croupier._torch.pool import WorkerPool
 from croupier._torch.tensors import default_device_type

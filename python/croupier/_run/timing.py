@@ -10,6 +10,8 @@ from croupier._graph.nodes import SourceLine
 from croupier._inputs.numbers import to_python_scalar
 
 _MOST_SLOW_READS = 5
+# After a quicker batch, asking the system about the next would be too large a part of it.
+_QUICK_SECONDS = 2e-3
 
 
 class SlowRead(NamedTuple):
@@ -24,6 +26,8 @@ class Timing:
     fetch_and_collate: float = 0.0
     # The part of that in which the thread computed.
     cpu: float = 0.0
+    # The part in which it waited for a core.
+    queued: float = 0.0
     collate: float = 0.0
     transport: float = 0.0
     transfer: float = 0.0
@@ -44,18 +48,26 @@ class Timing:
     # The lines that follow unknown code, and had operations deferred to their batch.
     batched_lines: list[SourceLine] = field(default_factory=list)
 
+    # What the lines of `__getitem__` took, in the samples or batches that were timed by line.
+    lines: dict[SourceLine, float] = field(default_factory=dict)
+    _was_quick: bool = True
+
     @property
     def has_drawn(self) -> bool | None:
         """None if no batch was watched."""
         return self.drawing_batches > 0 if self.watched_batches else None
 
     def make(self, fetch: Callable[[Any], Any], task: Any) -> Any:
+        queued = None if self._was_quick else _seconds_queued()
         start, cpu_start = perf_counter(), thread_time()
         try:
             return fetch(task)
         finally:
             self.cpu += thread_time() - cpu_start
-            self.fetch_and_collate += perf_counter() - start
+            self.fetch_and_collate += (seconds := perf_counter() - start)
+            self._was_quick = seconds < _QUICK_SECONDS
+            if queued is not None and not self._was_quick:
+                self.queued += _seconds_queued() - queued
 
     def timed(self, stage: str, function: Callable[[Any], Any], value: Any) -> Any:
         """Adds the time of the call to the field that `stage` names."""
@@ -73,17 +85,36 @@ class Timing:
 
     def take(self) -> tuple[Any, ...]:
         """The fields, for `add`. They start again from zero."""
-        taken = tuple(getattr(self, name) for name in _SUMS), list(map(tuple, self.slow_reads))
-        Timing.__init__(self)
+        sums, was_quick = tuple(getattr(self, name) for name in _SUMS), self._was_quick
+        taken = sums, list(map(tuple, self.slow_reads)), self.lines
+        Timing.__init__(self, _was_quick=was_quick)
         return taken
 
     def add(self, taken: tuple[Any, ...]) -> None:
-        sums, reads = taken
+        sums, reads, lines = taken
         for name, amount in zip(_SUMS, sums, strict=True):
             if amount:
                 setattr(self, name, getattr(self, name) + amount)
         for read in reads:
             self.note_read(*read)
+        self.add_lines(lines)
+
+    def add_lines(self, lines: dict[SourceLine, float]) -> None:
+        for line, seconds in lines.items():
+            self.lines[line] = self.lines.get(line, 0) + seconds
 
 
-_SUMS = [name for name in Timing.__dataclass_fields__ if name != "slow_reads"]
+_SUMS = [
+    name
+    for name in Timing.__dataclass_fields__
+    if name not in ("slow_reads", "lines", "_was_quick")
+]
+
+
+def _seconds_queued() -> float:
+    """How long this thread has waited for a core. Only Linux says."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return int(file.read(99).split()[1]) / 1e9
+    except OSError:
+        return 0.0

@@ -1,10 +1,9 @@
 """What runs inside torch's worker processes."""
 
-import pickle
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing import parent_process
 from queue import Empty
 from types import SimpleNamespace
@@ -12,9 +11,11 @@ from typing import Any, NamedTuple
 
 from croupier._cache.cache import Cache
 from croupier._graph.lower.builder import BatchLayout
+from croupier._graph.lower.tape import Profile
 from croupier._index.holders import Holders
 from croupier._inspect.datasets import give_epoch_to_datasets
 from croupier._inspect.objects import Reach
+from croupier._run.early import EarlyResult, EarlyTask
 from croupier._run.fetch.choice import FetchPlan
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher
@@ -25,6 +26,9 @@ from croupier._run.streams.resumable import StreamStart
 from croupier._run.timing import Timing
 from croupier._run.transport.files import unshare_read_offsets
 from croupier._torch.workers import WorkerFailure, set_worker_info, worker_info
+
+# A graph's lines are timed in its second batch.
+_BATCH_AFTER_TIMED = 2
 
 
 class WorkerSetup(NamedTuple):
@@ -47,12 +51,6 @@ class WorkerSetup(NamedTuple):
             MAIL.holders.load(self.states)
         if self.epoch is not None and not self.is_mid_epoch:
             give_epoch_to_datasets(dataset, self.epoch)
-
-
-class EarlyTask(NamedTuple):
-    """One of the next pass, which a worker does while it would wait."""
-
-    task: Task
 
 
 # The last briefing and the last task that this worker process has received, and what they act on.
@@ -95,7 +93,9 @@ class WorkerDataset:
     # None if the loader's options rule out gathering.
     layout: BatchLayout | None
     cache: Cache | None
-    _early: tuple[Task, Result] | None = None
+    _early: EarlyResult | None = None
+    _profiles: Sequence[Profile] = ()
+    _batches: int = 0
 
     @cached_property
     def _answer(self) -> Callable[[Task], Result]:
@@ -104,22 +104,25 @@ class WorkerDataset:
         per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched, self.cache)
         plan = FetchPlan.of(dataset, collate_fn, self.layout, caches=bool(self.cache))
         answer = TaskFetcher(plan.fetcher(per_sample), dataset, collate_fn, is_main=False).answer
+        self._profiles = plan.compiled.profiles if plan.compiled else []
         if plan.compiled is None or plan.compiled.may_draw:
             return answer
         return lambda task: answer(task if task.check else Task(task.keys, None, task.after))
 
     def answer_early(self, task: Task) -> None:
-        result = self.collate.timing.make(self._answer, task)
-        self._early = (task, result) if result.error is None else None
+        self._early = self.collate.timing.make(partial(EarlyResult.of, answer=self._answer), task)
 
     def __getitem__(self, task: Any) -> Any:
         if task is SAMPLER_ERROR:
             return Result(task)
         timing, early, self._early = self.collate.timing, self._early, None
-        if early is not None and pickle.dumps(early[0]) == pickle.dumps(task):
-            result = early[1]
+        if early is not None and early.answers(task):
+            result = early.result
         else:
             result = timing.make(self._answer, task if type(task) is Task else Task(task))
+        self._batches += 1
+        for profile in self._profiles if self._batches == _BATCH_AFTER_TIMED else ():
+            timing.add_lines(profile.seconds_by_line())
         if MAIL.holders:
             result.worker_state = worker_info().id, MAIL.holders.states()
         return sent_from_worker(result, timing)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -32,7 +33,18 @@ _METHODS = (
     "_batch_encode_plus",
     "_convert_encoding",
     "apply_chat_template",
+    "tokenize",
+    "convert_tokens_to_ids",
 )
+# Other models' tokenizers may treat some texts in their own way. These only check an argument.
+_PLAIN_MODULES = (
+    *(f"transformers.tokenization_utils_{each}" for each in ("base", "fast", "tokenizers")),
+    *(f"transformers.models.{each}" for each in ("gpt2", "roberta", "bart", "bloom")),
+)
+_OF_MODEL = """
+    max_input_chars_per_word unk_token continuing_subword_prefix end_of_word_suffix fuse_unk
+    byte_fallback ignore_merges
+"""
 _SETTINGS = attrgetter(
     *("padding_side", "truncation_side", "model_max_length", "split_special_tokens"),
     *("pad_token_id", "pad_token_type_id"),
@@ -49,7 +61,7 @@ def is_tokenizer(value: object) -> bool:
 def fault_of(tokenizer: Any) -> str | None:
     """Why its results could depend on more than its settings and its input."""
     methods = (getattr(type(tokenizer), name, None) for name in _METHODS)
-    is_shipped = all(each is None or is_from(each, "transformers") for each in methods)
+    is_shipped = all(each is None or is_from(each, *_PLAIN_MODULES) for each in methods)
     is_shipped &= is_from(type(tokenizer).__call__, "transformers.tokenization_utils_base")
     if not is_shipped or not vars(tokenizer).keys().isdisjoint(_METHODS):
         return "the tokenizer has methods of its own"
@@ -77,9 +89,8 @@ def without_threads(*, even_if_asked: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        os.environ.update({_PARALLELISM: asked}) if asked is not None else os.environ.pop(
-            _PARALLELISM, None
-        )
+        os.environ.pop(_PARALLELISM, None)
+        os.environ.update({} if asked is None else {_PARALLELISM: asked})
 
 
 def settings_of(tokenizer: Any) -> tuple[Any, ...]:
@@ -91,7 +102,9 @@ def fingerprint_of(tokenizer: Any) -> bytes:
     """It changes with the vocabulary and the rules. The vocabulary is read only if they change."""
     backend = tokenizer.backend_tokenizer
     parts = backend.normalizer, backend.pre_tokenizer, backend.post_processor
-    facts = [backend, backend.get_vocab_size(False), len(backend.get_added_tokens_decoder())]
+    facts = [backend, backend.get_vocab_size(False), backend.get_added_tokens_decoder()]
+    facts += map(backend.id_to_token, range(0, facts[1], facts[1] // 8 + 1))
+    facts += map(getattr, repeat(backend.model), _OF_MODEL.split(), repeat(None))
     facts += [each and each.__getstate__() for each in parts]
     if (known := _FINGERPRINTS.get(tokenizer)) is None or known[0] != facts:
         with settings_kept(backend):
@@ -114,8 +127,12 @@ class BackendSettings(NamedTuple):
         return BackendSettings(backend.padding, backend.truncation, backend.encode_special_tokens)
 
     def apply(self, backend: Any) -> None:
-        backend.enable_padding(**self.padding) if self.padding else backend.no_padding()
-        backend.enable_truncation(**self.truncation) if self.truncation else backend.no_truncation()
+        backend.no_padding()
+        backend.no_truncation()
+        if self.padding:
+            backend.enable_padding(**self.padding)
+        if self.truncation:
+            backend.enable_truncation(**self.truncation)
         backend.encode_special_tokens = self.splits_special_tokens
 
 

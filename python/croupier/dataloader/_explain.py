@@ -1,10 +1,13 @@
 """Putting a plan, and what its last pass has cost, into words."""
 
+import math
 import os
 from itertools import chain
 
+import torch
 from tqdm import tqdm
 
+from croupier._core import require_room
 from croupier._graph.errors import Remedy
 from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.nodes import Mode
@@ -15,25 +18,45 @@ from croupier._run.fetch.choice import FetchPlan
 from croupier._run.streams.hugging_face import why_state_is_partial
 from croupier._run.trial import Saving, saving_of_cache
 from croupier._torch.private import MISSING, lack_of
-from croupier.dataloader._diagnosis import advice, measured
+from croupier.dataloader._diagnosis import advice, measured, stages
 from croupier.dataloader._plan import PassPlan
 from croupier.dataloader._stats import Measurement
 
+# The few samples of a trial may be smaller than most.
+_CACHE_MARGIN = 1.5
 _NO_REMEDY = "none is known that keeps the batches as they are"
 
 
 def explained(plan: PassPlan, last: Measurement | None) -> str:
     fetch = _final_fetch(plan)
-    text = _describe(plan, fetch, last)
+    saving = None if plan.cache else _saving_of_cache(plan, fetch)
+    text = _describe(plan, fetch, last, saving)
     # One batch is a peek, and shows only how long a pass takes to start.
     if last is None or (stats := last.stats()).batches <= 1:
         return text
     # Workers draw a live sampler's batches ahead of the updates that they should follow.
-    is_live = any(each.is_live for each in plan.source.within())
-    may_draw = is_live or _draws(plan, last) is not False
-    setup = last.setup._replace(remedy=_remedy(plan, fetch, last), may_draw=may_draw)
+    is_live, compiled = any(each.is_live for each in plan.source.within()), plan.compiled
+    setup = last.setup._replace(
+        remedy=_remedy(plan, fetch, last),
+        may_draw=is_live or _draws(plan, last) is not False,
+        native_threads=torch.get_num_threads() if compiled and compiled.is_slow_to_read else 1,
+        cache=saving and _budget_for(saving),
+    )
+    lines = last.timing.lines.copy()
+    for profile in compiled.profiles if compiled and not lines else ():
+        lines |= profile.seconds_by_line()
     change = advice(stats, setup, last.timing.samples)
-    return f"{text}\nmeasured: {measured(stats)}\nadvice: {change}"
+    return f"measured: {measured(stats, lines)}\n{text}\nstages: {stages(stats)}\nadvice: {change}"
+
+
+def _budget_for(saving: Saving) -> tuple[str, float] | None:
+    """None if it would not fit in memory."""
+    megabytes = math.ceil(_CACHE_MARGIN * saving.bytes / 10**6)
+    try:
+        require_room(megabytes * 10**6, "the cache")
+    except MemoryError:
+        return None
+    return f"{megabytes}MB" if megabytes < 10**4 else f"{megabytes // 1000}GB", saving.speedup
 
 
 def _final_fetch(plan: PassPlan) -> FetchPlan:
@@ -66,7 +89,9 @@ def _remedy(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str |
     return None if remedy is None else remedy.value
 
 
-def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str:
+def _describe(
+    plan: PassPlan, fetch: FetchPlan, last: Measurement | None, saving: Saving | None
+) -> str:
     """`last` is the pass before, which shows what no plan can."""
     lines = [f"indices: {_describe_indices(plan)}"]
     compiled, reason = fetch.compiled, "" if fetch.refusal is None else fetch.refusal.reason
@@ -101,7 +126,7 @@ def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str
         lines += [f"note: a resume replays this stream, since {why}"]
     unnamed = (need for need, name in MISSING.items() if name not in reason)
     lines += [f"note: {lack_of(need)}, so {need.value}" for need in unnamed]
-    if cache := _describe_cache(plan, fetch, last):
+    if cache := _describe_cache(plan, last, saving):
         lines += [f"cache: {cache}"]
     if plan.workers.asked:
         lines += [f"workers: {_describe_workers(plan)}"]
@@ -114,7 +139,7 @@ def _describe(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str
     return "\n".join(lines)
 
 
-def _describe_cache(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) -> str | None:
+def _describe_cache(plan: PassPlan, last: Measurement | None, saving: Saving | None) -> str | None:
     if (cache := plan.cache) is not None:
         hits, misses = (last.timing.cache_hits, last.timing.cache_misses) if last else (0, 0)
         found = (
@@ -123,13 +148,13 @@ def _describe_cache(plan: PassPlan, fetch: FetchPlan, last: Measurement | None) 
             else ""
         )
         return f"{_size_text(cache.size())} of {_size_text(cache.budget)}{found}"
-    if (saving := saving_for(plan, fetch)) is None:
+    if saving is None or saving.speedup < 1.1:
         return None
     size, speedup = _size_text(saving.bytes), f"{saving.speedup:.1f}x"
     return f"none; one of about {size} would fetch {speedup} as fast from the second pass"
 
 
-def saving_for(plan: PassPlan, fetch: FetchPlan) -> Saving | None:
+def _saving_of_cache(plan: PassPlan, fetch: FetchPlan) -> Saving | None:
     compiled = fetch.compiled
     if (
         compiled is None

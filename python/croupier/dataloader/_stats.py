@@ -45,6 +45,10 @@ class FetchSetup(NamedTuple):
     remedy: str | None = None
     # Whether fetching takes random numbers, or was not seen to take none.
     may_draw: bool = False
+    # How many cores one batch can use, without workers.
+    native_threads: int = 1
+    # The budget of a cache that would keep all that it can, and how much faster it makes fetching.
+    cache: tuple[str, float] | None = None
 
 
 class Measurement:
@@ -88,7 +92,7 @@ class Measurement:
             transport_seconds=timing.transport,
             transfer_seconds=timing.transfer - timing.gpu_behind,
             transform_seconds=timing.transform,
-            fetch_cpu_share=min(cpu / making, 1.0) if making > 0 else 0.0,
+            fetch_cpu_share=min((cpu + timing.queued) / making, 1.0) if making > 0 else 0.0,
             slowest_indices=tuple(each.key for each in timing.slow_reads),
             slowest_seconds=tuple(each.seconds for each in timing.slow_reads),
             cache_hits=timing.cache_hits,

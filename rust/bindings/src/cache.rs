@@ -1,8 +1,11 @@
 //! The cache's store, and the stamps of files.
 
+use std::ffi::OsStr;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use croupier_core::stamp::stamp;
+use croupier_core::stamp::{stamp, stamp_of_contents};
 use croupier_core::store::{self, Entry, Key, key_of};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -16,10 +19,16 @@ use crate::foreign::Exported;
 const LARGE: usize = 1 << 14;
 
 /// For each path, bytes that change with its file. `None` if a change could go unnoticed.
+///
+/// A path that ends with a NUL stands for its file's contents.
 #[pyfunction]
 #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
 pub fn stamps(py: Python<'_>, paths: Vec<PathBuf>) -> Vec<Option<Bound<'_, PyBytes>>> {
-    let stamps: Vec<_> = py.detach(|| paths.iter().map(|path| stamp(path)).collect());
+    let of = |path: &PathBuf| match path.as_os_str().as_bytes().strip_suffix(b"\0") {
+        Some(path) => stamp_of_contents(OsStr::from_bytes(path).as_ref()),
+        None => stamp(path),
+    };
+    let stamps: Vec<_> = py.detach(|| paths.iter().map(of).collect());
     stamps.iter().map(|each| Some(PyBytes::new(py, bytemuck::bytes_of(each.as_ref()?)))).collect()
 }
 
@@ -32,6 +41,10 @@ impl Store {
     #[expect(clippy::needless_pass_by_value, reason = "PyO3 extracts by value")]
     fn new(py: Python, path: PathBuf, budget: u64) -> PyResult<Self> {
         Ok(Self(py.detach(|| store::Store::open(&path, budget))?))
+    }
+
+    fn fileno(&self) -> RawFd {
+        self.0.file().as_raw_fd()
     }
 
     fn size(&self) -> PyResult<u64> {

@@ -1,8 +1,10 @@
-//! Telling whether a file has changed, without reading it.
+//! Telling whether a file has changed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use twox_hash::XxHash3_128;
 
 /// Two writes within one tick of a file system's clock leave the same times.
 const FINE_TICK: Duration = Duration::from_millis(12);
@@ -10,6 +12,13 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Equal to an earlier one only if the file is as it was. All missing files have zeros.
 pub type Stamp = [u64; 6];
+
+/// For a file that may be written through a mapping, which changes none of its times.
+pub fn stamp_of_contents(path: &Path) -> Option<Stamp> {
+    let contents = path.is_file().then(|| std::fs::read(path).ok())??;
+    let [low, high] = bytemuck::cast(XxHash3_128::oneshot(&contents));
+    Some([low, high, 0, 0, 0, 0])
+}
 
 /// `None` if the next change could leave the stamp as it is. It waits for a fine tick to pass.
 pub fn stamp(path: &Path) -> Option<Stamp> {

@@ -76,6 +76,11 @@ impl Store {
         Ok(Self { file, buckets, budget, writing: Mutex::new(()) })
     }
 
+    /// For mapping it.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     /// The bytes of the budget that are taken.
     pub fn size(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.size())

@@ -64,7 +64,8 @@ def _is_as_shipped(owner: Any, *names: str) -> bool:
 
 
 def _has_known_settings(collator: Any, row: "_Row") -> bool:
-    if default_device_type() != "cpu" or intercepts_operations():
+    is_usual = default_device_type() == "cpu" and torch.get_default_dtype() is torch.float32
+    if not is_usual or intercepts_operations():
         return False
     if not all(is_from(vars(sys.modules[_COLLATORS]).get(name), _COLLATORS) for name in _HELPERS):
         return False
@@ -190,10 +191,7 @@ class _WithOurMasking:
         is_plain = _is_as_shipped(collator, "torch_mask_tokens") and not (
             getattr(collator, "whole_word_mask", False) or special_tokens_mask is None
         )
-        if (
-            not is_plain
-            or (verdict := _VERDICTS.get(key := (odds, torch.get_default_dtype()))) is False
-        ):
+        if not is_plain or (verdict := _VERDICTS.get(key := ("masking", odds))) is False:
             return theirs(ids)
         generator = collator.generator or torch.default_generator
         ours = partial(token_batches.masked, ids, special_tokens_mask, collator, generator)

@@ -6,6 +6,7 @@ import io
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -96,8 +97,11 @@ class Interpreter:
         if is_tokenizer(value_of(callee)):
             callee = self.objects.attribute(callee, "__call__")
         if type(callee) is Method and is_tokenizer(value_of(callee.owner)):
-            if callee.name in text.BATCHED_METHODS:
-                return text.tokenized(self._trace, *callee, *arguments, **options)
+            go_back = self._trace.checkpoint()
+            with suppress(UnprovenError, TypeError):
+                if callee.name in text.BATCHED_METHODS:
+                    return text.tokenized(self._trace, *callee, *arguments, **options)
+            go_back()
             return tokenizer_for_each(self._trace, callee, arguments, options, self._frames)
         if images.is_transform(callee):
             return self._transformed(callee, *arguments, **options)

@@ -111,7 +111,7 @@ class Outputs:
             for fields, first in trace.encodings:
                 if fields is sample:
                     if first is None:
-                        raise UnprovenError("it returns what a chat template gives")
+                        raise UnprovenError("it returns a tokenizer's own result for one sample")
                     batch, self._has_encoding = trace.step(_as_encoding, first(), batch), True
             return batch, f"{{{text}}}" if keys else f"({text})"
         self._fields[path] = sample = as_array(trace, sample) if type(sample) is Cells else sample

@@ -243,6 +243,7 @@ def tokenizer_for_each(
         text.pure_call, [*method, arguments, options], {"": True}, [], Mode.EACH, {}
     )
     result = run_for_each(trace, fragment, frames)[""]
+    trace.note_slow("tokenising")
     if type(result.example) is dict:
         trace.encodings.append((result := items.fields_of(trace, result), None))
     return result

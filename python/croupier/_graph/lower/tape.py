@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from croupier._graph.lower.views import render_views
-from croupier._graph.nodes import SOURCES, Mode, Node, Register
+from croupier._graph.nodes import SOURCES, Mode, Node, Register, SourceLine
 
 _UNTIMED_BATCHES = 126
 
@@ -104,10 +104,16 @@ class Profile:
             run([step], registers)
             self._seconds[at] += perf_counter() - start
 
+    def seconds_by_line(self) -> dict[SourceLine, float]:
+        return {
+            line: sum(compress(self._seconds, (each == line for each in self._lines)))
+            for line in self._modes
+        }
+
     def describe(self, *, with_shares: bool) -> Iterator[str]:
-        total = sum(self._seconds) if with_shares else 0
+        total, by_line = sum(self._seconds) if with_shares else 0, self.seconds_by_line()
         for line, mode in sorted(self._modes.items()):
-            own = sum(compress(self._seconds, (each == line for each in self._lines)))
+            own = by_line[line]
             share = f", {own / total:.0%} of the lines' time" if total else ""
             yield f"{line}: {mode.value}{share}"
 

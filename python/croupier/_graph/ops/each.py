@@ -4,8 +4,10 @@ import copy
 import math
 import operator
 import re
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
+from enum import Enum
 from itertools import islice, repeat
 from pathlib import Path, PurePath
 from types import FunctionType
@@ -54,7 +56,7 @@ _WIDEST_GAPS = 64
 def is_plain(value: Any, depth: int = _DEEPEST) -> bool:
     """Whether it is only data. Of a long container, the first items speak for the rest."""
     if type(value) not in _CONTAINERS:
-        if _is_opened(value):
+        if _is_opened(value) or isinstance(value, Enum):
             return True
         is_of_objects = isinstance(value, np.ndarray) and value.dtype.hasobject
         needs_grad = getattr(value, "requires_grad", False) if type(value) in _PLAIN else True
@@ -160,7 +162,7 @@ def objects_of(trace: Trace, value: Any, *, is_edited: bool) -> Register:
         if not all(map(is_plain, value.examples)):
             raise UnprovenError(f"an item of type {type(value.example).__name__} is not plain data")
         if is_edited:
-            return trace.map(_copies, items.checked(trace, value), len(trace.nodes))
+            return _copies_to_edit(trace, items.checked(trace, value))
         return trace.map(_only_plain, own_objects(trace, value))
     if type(value) is Picture and value.reopen is not None and not is_edited:
         return value.reopen()
@@ -171,7 +173,13 @@ def objects_of(trace: Trace, value: Any, *, is_edited: bool) -> Register:
         return _samples_of(trace, as_array(trace, value), is_edited)
     build, parts = _builder_of(trace, value)
     objects = call_for_each(trace, build, parts, set(), Mode.EACH)
-    return trace.map(_copies, objects, len(trace.nodes)) if is_edited else objects
+    return _copies_to_edit(trace, objects) if is_edited else objects
+
+
+def _copies_to_edit(trace: Trace, objects: Register) -> Register:
+    copies = trace.map(_copies, objects, len(trace.nodes))
+    trace.sizes[copies] = sys.maxsize  # So no chain ends with them, and no cache lends them.
+    return copies
 
 
 def own_objects(trace: Trace, item: Item) -> Register:

@@ -1,6 +1,7 @@
 """The rows of an h5py dataset. Where they lie plainly in its file, the gather reads them there."""
 
 import mmap
+import os
 import sys
 from types import FunctionType
 from typing import Any
@@ -41,8 +42,11 @@ def mapped(dataset: Any) -> Any:
     if not is_as_stored or (offset := dataset.id.get_offset()) is None:
         return None
     try:
-        # The library's own descriptor, since the name may lead to another file by now.
-        memory = mmap.mmap(file.id.get_vfd_handle(), 0, access=mmap.ACCESS_READ)
+        # A copy of the library's own descriptor would keep its lock on the file.
+        with open(file.filename, "rb") as again:
+            if not os.path.sameopenfile(again.fileno(), file.id.get_vfd_handle()):
+                return None
+            memory = mmap.mmap(again.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(dataset.shape, dtype, memory, offset)
     except (OSError, TypeError):
         return None

@@ -82,12 +82,10 @@ def tokenized(
     **options: Any,
 ) -> Any:
     options = {name: trace.constant(value) for name, value in options.items()}
-    if unknown := options.keys() - _OPTIONS.split() or {options.get("return_tensors")} - {
-        None,
-        "pt",
-        "np",
-    }:
-        raise UnprovenError(f"the tokenizer's argument {unknown.pop()} has no batched form")
+    unknown = options.keys() - _OPTIONS.split()
+    if unknown or options.get("return_tensors") not in (None, "pt", "np"):
+        name = min(unknown, default="return_tensors")
+        raise UnprovenError(f"the tokenizer's argument {name} has no batched form")
     given = [text] if text_pair is None else [text, text_pair]
     if not all(type(each) is Item and isinstance(each.example, str) for each in given):
         raise UnprovenError("the tokenizer is given more than each sample's own text")

@@ -81,7 +81,7 @@ def _as_from_lists(column: Any) -> torch.Tensor | None:
     if (values := column.rectangle()) is None or values.dtype in (torch.bool, torch.int64):
         return values
     if values.is_floating_point():
-        return values.to(torch.get_default_dtype())
+        return values.float()
     return values.long() if values.dtype in _INTEGERS else None
 
 

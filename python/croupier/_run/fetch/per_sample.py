@@ -20,6 +20,7 @@ from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.deferred import DeferringReader, Reader
 from croupier._run.fetch.failed_files import name_files
+from croupier._run.fetch.line_times import read_by_line
 from croupier._run.result import Result
 from croupier._run.timing import Timing
 from croupier._torch.settings import new_settings
@@ -33,6 +34,8 @@ from croupier.dataset._subset import keys_of
 _SECONDS_BETWEEN_WATCHES = 0.005
 # It serves only advice, so its search must not hold up a pass.
 _MOST_WATCHED = 200
+# Timing a quicker sample by line would show mostly the timing.
+_SLOW_SAMPLE_SECONDS, _TIMED_SAMPLES = 100e-6, 4
 
 
 @dataclass
@@ -103,6 +106,7 @@ class _Readers(Fuser):
     ) -> None:
         super().__init__(reads_every_class=caches)
         self.may_defer, self._is_ragged = may_defer, is_ragged
+        self._slow_batches = 0
         self._deferring: dict[Any, DeferringReader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,6 +116,16 @@ class _Readers(Fuser):
         if self.reads_every_class and is_decoder(callee):
             return partial(kept_read, callee)
         return super().fused(callee, serves_many=serves_many)
+
+    def note_batch(self, longest_read: float) -> None:
+        self._slow_batches += longest_read > _SLOW_SAMPLE_SECONDS
+
+    def take_samples_to_time(self) -> int:
+        """One more than are to be timed by line. By the third batch, all else is warm."""
+        if self._slow_batches != 2:
+            return 0
+        self._slow_batches += 1
+        return 1 + _TIMED_SAMPLES
 
     def deferring(self, dataset: Any) -> DeferringReader:
         method = getattr(type(dataset), "__getitem__", None)
@@ -171,7 +185,11 @@ def _read_each(
         read = readers.reader_for(dataset)
     samples: list[Any] = []
     longest, slowest, before = -1.0, None, perf_counter()
+    usual, timed = read, readers.take_samples_to_time()
     for key in keys:
+        if timed:
+            timed -= 1
+            read = partial(read_by_line, usual, timing.lines) if timed else usual
         try:
             samples.append(dataset[key] if read is getitem else read(dataset, key))
         except Exception as error:
@@ -186,6 +204,7 @@ def _read_each(
     if samples:
         timing.samples += len(samples)
         timing.note_read(longest, slowest)
+        readers.note_batch(longest)
     return samples if deferring is None else deferring.finished(samples, timing.batched_lines)
 
 

@@ -20,6 +20,8 @@ from croupier._torch.memory import INLINE_BYTES
 from croupier._torch.workers import shared_memory_handle
 
 _SECONDS = struct.Struct("d")
+# A view of less than this part of its storage is sent by itself.
+_WIDEST_STORAGE = 4
 
 
 class _Pickler(ForkingPickler):
@@ -27,6 +29,8 @@ class _Pickler(ForkingPickler):
         super().__init__(buffer)
         # By address. Pickle sends each of these once, however many views refer to it.
         self._whole_storages: dict[int, torch.Tensor] = {}
+        # By the address of a storage: its copy in a segment, and itself, to keep that address.
+        self._copies: dict[int, tuple[torch.Tensor, Any]] = {}
         self.sent: dict[Segment, _Lent] = {}
 
     def reducer_override(self, value: Any) -> Any:
@@ -35,9 +39,8 @@ class _Pickler(ForkingPickler):
         if not is_raw_cpu_tensor(value):
             return NotImplemented
         if value.nbytes > INLINE_BYTES:
-            if value.is_shared() or os.name != "posix":
-                return _received, shared_memory_handle(value)
-            if (reduced := self._in_segment(value)) is not None:
+            is_own = not value.is_shared() and os.name == "posix"
+            if reduced := (is_own and self._in_segment(value)) or _as_torch_would(value):
                 return reduced
         # Each column of a table spans nearly all of it.
         if _span(value) > 2 * value.nbytes:
@@ -56,11 +59,17 @@ class _Pickler(ForkingPickler):
     def _in_segment(self, value: torch.Tensor) -> Any:
         segments = own_segments()
         if (segment := segments.holding(value)) is None:
-            value = value.contiguous() if _span(value) > 2 * value.nbytes else value
-            if (memory := segments.empty(_span(value))) is None:
-                return None
-            ctypes.memmove(memory.data_ptr(), value.data_ptr(), len(memory))
-            value = _view(memory, value.dtype, 0, *_axes(value))
+            if value.untyped_storage().nbytes() > _WIDEST_STORAGE * value.nbytes:
+                value = value.clone()
+            # Views of one tensor still share it when they arrive.
+            if (address := (storage := value.untyped_storage()).data_ptr()) not in self._copies:
+                if (memory := segments.empty(storage.nbytes())) is None:
+                    return None
+                ctypes.memmove(memory.data_ptr(), address, len(memory))
+                self._copies[address] = memory, storage
+            value = _view(
+                self._copies[address][0], value.dtype, int(value.storage_offset()), *_axes(value)
+            )
             segment = segments.holding(value)
         assert segment is not None
         if segment not in self.sent:
@@ -75,6 +84,16 @@ class _Lent:
     arguments: tuple[Any, ...]
     # It keeps the segment from being taken again for the same message.
     tensor: torch.Tensor
+
+
+def _as_torch_would(tensor: torch.Tensor) -> Any:
+    segments = own_segments()
+    try:
+        if tensor.is_shared() or segments.refusal is None:
+            return _received, shared_memory_handle(tensor)
+    except RuntimeError as error:
+        segments.refusal = str(error)
+    return None
 
 
 def _axes(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -25,6 +25,8 @@ from croupier._torch.memory import INLINE_BYTES, on_heap
 _START = 64
 # A segment that so many messages in a row have not used is given up.
 _PATIENCE = 32
+# For one worker. Each takes a file descriptor there, and one in the main process.
+_MOST_SEGMENTS = 24
 
 
 def file_in_memory() -> IO[bytes]:
@@ -67,6 +69,7 @@ class Segment:
 
     def note_sent(self) -> None:
         self._memory[0], self.is_known, self.idle = 1, True, 0
+        self._file.close()
 
 
 class Segments:
@@ -83,6 +86,8 @@ class Segments:
         capacity = 1 << (size - 1).bit_length()
         free = (each for each in self.live if each.capacity == capacity and each.is_free)
         if (segment := next(free, None)) is None:
+            if len(self.live) >= _MOST_SEGMENTS:
+                return None
             try:
                 self.live.append(segment := Segment(next(self._numbers), capacity))
             except OSError as error:
@@ -134,7 +139,10 @@ def borrowed(number: int, size: int, handle: Any, live: list[int]) -> torch.Tens
     weakref.finalize(array, _give_back, mappings[number], _forks)
     for given_up in mappings.keys() - live:
         del mappings[given_up]
-    return torch.from_numpy(array)
+    tensor = torch.from_numpy(array)
+    # `share_memory_` moves a storage's bytes, while NumPy's views of it stay here.
+    weakref.finalize(tensor.untyped_storage(), id, array)
+    return tensor
 
 
 def _give_back(memory: mmap.mmap, forks_before: int) -> None:
