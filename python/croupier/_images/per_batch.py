@@ -11,7 +11,10 @@ _FOR_BATCHES = {"MixUp", "CutMix"}
 
 
 def refuse_one_draw_for_a_batch(batch_transform: Any) -> None:
-    if (name := _first_random(unfused(batch_transform))) is not None:
+    if (
+        batch_transform is not None
+        and (name := _first_random(unfused(batch_transform))) is not None
+    ):
         raise ValueError(
             f"batch_transform has {name}, which draws once for each call, so all the images of a "
             "batch would get the same augmentation. Use "

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from croupier._inputs.columns import column_to_numpy
 from croupier._inputs.numbers import as_numpy, refuse_too_many, to_python_scalar
 
+_PIECE = 2**15
+
 
 @dataclass(frozen=True, eq=False)
 class Classes:
@@ -30,13 +32,16 @@ def classes_of(labels: NDArray[Any]) -> Classes:
         place = {name: number for number, name in enumerate(names)}
         numbers = np.fromiter(map(place.__getitem__, listed), np.uint32, len(listed))
         return Classes(names, np.bincount(numbers).tolist(), numbers)
-    if labels.dtype.kind == "i" and labels.min() >= 0 and labels.max() <= len(labels):
-        # Counting is ten times faster than sorting.
-        counts = np.bincount(labels)
+    if labels.dtype.kind == "i" and labels.view(np.uint64).max() <= min(len(labels), 2**32 - 1):
+        # Counting is ten times faster than sorting. Pieces keep NumPy's own copies in the cache.
+        numbers = labels.astype(np.uint32)
+        size = int(numbers.max()) + 1
+        pieces = np.array_split(numbers, len(numbers) // max(_PIECE, size) + 1)
+        counts = sum((np.bincount(each, minlength=size) for each in pieces), np.zeros(size, int))
         present = np.flatnonzero(counts)
         is_gapless = len(present) == len(counts)
-        numbers = labels if is_gapless else (np.cumsum(counts > 0) - 1)[labels]
-        return Classes(present.tolist(), counts[present].tolist(), numbers.astype(np.uint32))
+        numbers = numbers if is_gapless else (np.cumsum(counts > 0) - 1).astype(np.uint32)[numbers]
+        return Classes(present.tolist(), counts[present].tolist(), numbers)
     unique, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return Classes(unique.tolist(), counts.tolist(), inverse.astype(np.uint32))
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from croupier import _core
 from croupier._inputs.numbers import integer, positive, to_python_scalar
 from croupier._inspect.samples import is_namedtuple
 from croupier._torch.collate_rules import collate_rule
@@ -160,7 +161,7 @@ class PadCollate:
         """
         for option in ("pad_value", "fields", "axis"):
             keys = getattr(self, option)
-            if isinstance(keys, Mapping | frozenset) and (unknown := set(keys) - present):
+            if keys and isinstance(keys, Mapping | frozenset) and (unknown := set(keys) - present):
                 for path, names in candidates.items():
                     if not any(name in keys for name in names):
                         raise ValueError(
@@ -301,7 +302,9 @@ def _lengths(column: Any, field: Field, axis: int) -> list[int]:
     if type(column) is Packed and axis == 0:
         return column.lengths
     try:
-        return list(map(len, column)) if axis == 0 else [_shape(each)[axis] for each in column]
+        if axis == 0:
+            return _core.lengths_of(list(column)).tolist()  # type: ignore[no-any-return]
+        return [_shape(each)[axis] for each in column]
     except (TypeError, IndexError):
         position = next(
             at

@@ -20,6 +20,8 @@ def pad_column(
     """Pads the samples, whose first axes have `sizes`, to `width`."""
     if type(column) is Packed and any(sizes):
         return _spread(column.rows, field, sizes, width, value, is_left)
+    if (out := _of_like_tensors(column, sizes, width, value, is_left)) is not None:
+        return out
     # Empty samples do not decide the dtype or the shape: `np.array([])` is float64.
     filled = {position: sample for position, sample in enumerate(column) if sizes[position]} or {
         0: column[0]
@@ -32,6 +34,15 @@ def pad_column(
             return out
 
     return _spread(_concatenate(filled, field), field, sizes, width, value, is_left)
+
+
+def _of_like_tensors(
+    column: Any, sizes: list[int], width: int, value: float, is_left: bool
+) -> torch.Tensor | None:
+    if not (sizes[0] and is_raw_cpu_tensor(first := column[0]) and fits(value, first.dtype)):
+        return None
+    out = current_allocator()((len(sizes), width, *first.shape[1:]), first.dtype).fill_(value)
+    return out if _core.pad_tensors(out, column, is_left) else None
 
 
 def _spread(

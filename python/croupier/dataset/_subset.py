@@ -66,6 +66,9 @@ class Subset(torch_data.Subset[T_co], DropIn):
     @overload
     def __getitem__(self, idx: Any) -> Any: ...
     def __getitem__(self, idx: Any) -> Any:
+        if type(idx) is int and "indices" not in (stored := self.__dict__) and COMPACT in stored:
+            code, data = stored[COMPACT]
+            return self.dataset[memoryview(data).cast(code)[idx]]
         keys = keys_of(self)
         if isinstance(idx, list):
             return self.dataset[[keys[position] for position in idx]]

@@ -92,6 +92,13 @@ impl<'a> Canvas<'a> {
         &bytes[(y * self.stored.size[1] + left - self.stored.left) * self.pixel_bytes..]
     }
 
+    /// All its rows, if they lie end to end as they are read.
+    #[inline(always)]
+    pub fn as_one_row(&self) -> Option<&[u8]> {
+        let Window { rect, is_mirrored, is_upside_down } = self.window;
+        (rect == self.stored && !is_mirrored && !is_upside_down).then(|| self.row_and_after(0))
+    }
+
     /// All the pixels with no gaps, in 1 or 4 bytes each. They may be flipped.
     pub fn pixels_mut(&mut self) -> Result<&mut [u8]> {
         let is_packed = self.stored == self.window.rect && self.pixel_bytes != 3;

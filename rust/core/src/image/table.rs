@@ -125,8 +125,12 @@ fn write_grey<const ITEM: usize>(
     table: &[[u8; ITEM]; 256],
     out: &mut [[MaybeUninit<u8>; ITEM]],
 ) {
+    let entry = |grey: u8| table[usize::from(grey)].map(MaybeUninit::new);
+    if let Some(pixels) = canvas.as_one_row() {
+        return out.iter_mut().zip(pixels).for_each(|(to, &grey)| *to = entry(grey));
+    }
     for (y, row) in out.chunks_exact_mut(canvas.size()[1]).enumerate() {
-        map_row(canvas, y, row, |&[grey]| table[usize::from(grey)].map(MaybeUninit::new));
+        map_row(canvas, y, row, |&[grey]| entry(grey));
     }
 }
 
