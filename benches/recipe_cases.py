@@ -179,7 +179,11 @@ def files(folder: Folder) -> Iterator[Recipe]:
     padding = recipes.pad_first_field
     yield Recipe("FLAC speech", recipes.Utterances(recipe_data.speech(folder)), 8, padding)
     yield Recipe(
-        "Ragged `.npy` files", recipes.Features(recipe_data.ragged_arrays(folder)), 32, padding
+        "Ragged `.npy` files",
+        recipes.Features(recipe_data.ragged_arrays(folder)),
+        32,
+        padding,
+        is_kept=False,
     )
     rows = recipes.Hdf5Rows(recipe_data.hdf5_table(folder / "all.h5"))
     yield Recipe("HDF5 rows", rows, 32, is_kept=False)

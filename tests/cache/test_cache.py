@@ -38,7 +38,7 @@ def root(tmp_path):
     return write_files(tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(READS.keys() - {"h5", "npy mapped"}))
+@pytest.mark.parametrize("name", sorted(READS.keys() - {"h5", "npy mapped", "npy"}))
 def test_each_reader(name, root):
     assert_cached_as_in_torch(reading(READS[name], root))
 
@@ -90,11 +90,12 @@ OPEN = "x = Image.open(self.root / f'{i}.png')\n"
         OPEN
         + "return np.array(x.convert('L').crop((random.randint(0, 2), 0, 9, 4)).resize((3, 3)))",
         "x = cv2.imread(f'{self.root}/{i}.png')[::-1, :, ::-1]\nreturn x + np.random.rand(3)",
-        "x = np.load(self.root / f'{i}.npy').T\nreturn x[random.randint(0, 2)], x, x.sum(), len(x)",
+        "x = torch.load(self.root / f'{i}.pt')['x'].numpy().T\n"
+        "return x[random.randint(0, 2)], x, x.sum(), len(x)",
         OPEN + "x = x.convert('P')\nreturn np.array(x.rotate(random.random()).convert('RGB'))",
         OPEN + "if random.random() < 0.5:\n    x = TF.hflip(x)\nreturn TF.to_tensor(x)",
         "return read_image(f'{self.root}/{i}.png', ImageReadMode.GRAY) / 255",
-        "return np.load(self.root / random.choice(['0.npy', '1.npy']))",
+        "return torch.load(self.root / random.choice(['0.pt', '1.pt']))",
         "self.last = i\nx = cv2.imread(f'{self.root}/{i}.png', 0)\nx[0] += 1\nreturn x",
         "x = self.x[i].numpy()\nfor _ in range(60 + i):\n    x = np.sort(x * 1.01)\nreturn x",
     ],
@@ -147,7 +148,8 @@ def of_images(root):
 
 
 def of_arrays(root):
-    body = "x = np.load(self.root / self.files[i])\nreturn np.roll(x, self.span) * self.mean"
+    body = "x = np.load(glob.glob(f'{self.root}/{self.files[i]}')[0])\n"
+    body += "return np.roll(x, self.span) * self.mean"
     return reading(body, write_files(root), files=[f"{at}.npy" for at in range(N)])
 
 
@@ -213,8 +215,10 @@ def edit_samples(samples):
 @pytest.mark.parametrize("size", [1, 3])
 def test_editing_a_batch_never_reaches_the_cache(size, collate, tmp_path):
     for at in range(N):
-        np.save(tmp_path / f"{at}.npy", np.full(9000, at))
-    dataset = reading("return (torch.from_numpy(np.load(self.root / f'{i}.npy')),)", tmp_path)
+        torch.save(torch.tensor(np.full(9000, at)), tmp_path / f"{at}.pt")
+    dataset = reading(
+        "return (torch.from_numpy(torch.load(self.root / f'{i}.pt').numpy()),)", tmp_path
+    )
 
     def program(data):
         options = {"cache": "9MB"} if data is croupier else {}
@@ -311,7 +315,7 @@ def test_sizes(size, budget):
     [
         ("self.last = i\nreturn i", r"line \d+ stops the proof.*self.last = i"),
         (READS["h5"], r"at line \d+, `with h5py.File.*unnoticed"),
-        ("return self.x[i]", "no step reads a file"),
+        (READS["npy"], "no step decodes a file"),
     ],
 )
 def test_it_says_once_why_nothing_is_kept(body, words, workers, root):
@@ -336,8 +340,8 @@ def test_explain_says_what_a_cache_would_take_and_has_taken(tmp_path):
 
 def test_a_random_edit_of_a_large_array(tmp_path):
     for at in range(N):
-        np.save(tmp_path / f"{at}.npy", np.ones(9000))
-    body = "x = np.load(self.root / f'{i}.npy')\nx[random.randint(0, 99)] = 0\nreturn x"
+        cv2.imwrite(str(tmp_path / f"{at}.png"), np.ones((100, 100, 3), np.uint8))
+    body = "x = cv2.imread(f'{self.root}/{i}.png')\nx[random.randint(0, 99)] = 0\nreturn x"
     assert_cached_as_in_torch(reading(body, tmp_path))
 
 
@@ -345,8 +349,8 @@ def test_a_forked_process_keeps_its_cache_when_the_parent_makes_another(tmp_path
     def loader_of(value):
         (root := tmp_path / str(value)).mkdir()
         for at in range(N):
-            np.save(root / f"{at}.npy", np.full(3000, value))
-        dataset = reading("return np.load(self.root / f'{i}.npy')", root)
+            torch.save(torch.tensor(np.full(3000, value)), root / f"{at}.pt")
+        dataset = reading("return torch.load(self.root / f'{i}.pt').numpy()", root)
         return croupier.DataLoader(dataset, 2, cache="9MB")
 
     loaders, turns = [loader_of(1)], multiprocessing.Barrier(2)
@@ -363,10 +367,11 @@ def test_a_forked_process_keeps_its_cache_when_the_parent_makes_another(tmp_path
 
 def test_a_write_through_a_mapping_is_seen(root):
     mapped = np.load(root / "0.npy", mmap_mode="r+")
-    loader = croupier.DataLoader(reading(READS["npy"], root), N, cache="1MB")
+    loader = croupier.DataLoader(reading(READS["glob"], root), N, cache="1MB")
     for value in range(3):
         mapped[:] = value
-        assert (next(iter(loader))[0][0] == 2 * value).all()
+        assert (next(iter(loader))[0] == value).all()
+    assert loader.stats().cache_hits == N - 1
 
 
 def test_calls_of_a_tokenizer_that_have_no_batched_form():

@@ -74,7 +74,7 @@ def test_entries_depend_on_the_versions_of_the_libraries(dataset, folder, monkey
 
 def test_entries_depend_on_the_code(tmp_path, folder):
     for function, hits in (("sort", 0), ("cumsum", 0), ("sort", N)):
-        body = f"return np.{function}(np.load(self.root / f'{{i}}.npy'), axis=0)"
+        body = f"return np.{function}(cv2.imread(f'{{self.root}}/{{i}}.png'), axis=0)"
         root = tmp_path if folder.exists() else write_files(tmp_path)
         assert first_pass(reading(body, root), folder) == hits
 
@@ -118,7 +118,7 @@ def test_a_full_disk(dataset, folder):
 
 def test_writers_that_are_killed(tmp_path, folder):
     rows = np.random.default_rng(0).random((N, 2000))
-    body = "return np.roll(np.load(self.root / f'{i % 7}.npy'), i)"
+    body = "return np.roll(np.load(glob.glob(f'{self.root}/{i % 7}.npy')[0]), i)"
     for at, row in enumerate(rows):
         np.save(tmp_path / f"{at}.npy", row)
     dataset, options = reading(body, tmp_path), {"cache": "200MB", "cache_dir": folder}

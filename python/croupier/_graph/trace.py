@@ -90,7 +90,8 @@ class Trace:
         # the first sample's real one, or None.
         self.encodings: list[tuple[dict[str, Any], Callable[[], Register] | None]] = []
         # The outputs of the nodes that read files, or are as slow. Chains start from these.
-        self.costly: list[Register] = []
+        # For each: whether a cache would save its time.
+        self.costly: dict[Register, bool] = {}
         # For the result of a fragment, the bytes that the first sample has.
         self.sizes: dict[Register, int] = {}
         # What some registers held for the first samples.
@@ -205,8 +206,8 @@ class Trace:
         edited.edits += 1
         self._edited.append(edited)
 
-    def note_costly(self, register: Register) -> None:
-        self.costly.append(register)
+    def note_costly(self, register: Register, *, is_worth_keeping: bool = True) -> None:
+        self.costly[register] = is_worth_keeping
         self.note_slow("each sample's own work")
 
     def note_slow(self, work: str) -> None:

@@ -78,6 +78,8 @@ class Fragment(NamedTuple):
     # For each call that draws: the function's name, and the generator unless it is torch's.
     draws: dict[ast.Call, tuple[str, Any]]
     reads: bool = False
+    # Whether any read does more than copy an array, which a cache would do no sooner.
+    decodes: bool = False
 
 
 class Cutter(ast.NodeTransformer):
@@ -108,7 +110,7 @@ class Cutter(ast.NodeTransformer):
         self._assigned: set[str] = set()
         # For each variable that has a value already, the parameter that brings it.
         self._starts: dict[str, ast.Name] = {}
-        self._depth, self._reads = 0, False
+        self._depth, self._reads, self._decodes = 0, False, False
 
     def expression(self, node: ast.expr) -> Fragment:
         self._locals = stored_in([node], self._known)
@@ -177,7 +179,14 @@ class Cutter(ast.NodeTransformer):
         )
         are_new = {name: is_new for name, (_, is_new) in outputs.items()}
         return Fragment(
-            function, list(self._symbols.values()), are_new, edited_at, mode, self._draws, reads
+            function,
+            list(self._symbols.values()),
+            are_new,
+            edited_at,
+            mode,
+            self._draws,
+            reads,
+            self._decodes,
         )
 
     def _parameter(self, symbol: Any) -> ast.Name:
@@ -377,7 +386,7 @@ class Cutter(ast.NodeTransformer):
             _refuse_positional_output(known, count)
             return self._unchecked_parameter(known)
         if (reader := reader_for(known)) is not None:
-            self._reads = True
+            self._reads, self._decodes = True, self._decodes or known is not np.load
             return self._unchecked_parameter(reader)
         if is_pure_on_images(known, count):
             return self._unchecked_parameter(known)

@@ -39,7 +39,7 @@ _MOST_FRAGMENTS = 24
 # In elements. A worker process has one thread.
 _SPLIT_BETWEEN_THREADS = 2**15
 # Work is worth a place in the cache if one sample's takes this long, and a nanosecond a byte.
-_SECONDS_TO_KEEP = 20e-6
+_SECONDS_TO_KEEP = 30e-6
 _SCALARS = (int, float, str, bytes, np.generic, PurePath, type(None))
 
 
@@ -71,12 +71,12 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     ]
     may_recur = _may_recur(trace, fragment, register)
     if fragment.reads and may_recur:
-        trace.note_costly(register)
+        trace.note_costly(register, is_worth_keeping=fragment.decodes)
     if fragment.mode.draws and trace.after_draws(fragment.mode) & set(trace.nodes[-1].inputs):
         raise DependentDrawError("a draw depends on an earlier one of its sample", None)
     results = _results_of(trace, register, [*fragment.outputs.values(), *[True] * len(edited)])
     trace.sizes[register] = size = sum(trace.sizes[each.register] for each in results)
-    may_be_kept = trace.context.caches and may_recur and not fragment.reads
+    may_be_kept = trace.context.caches and may_recur and not fragment.decodes
     if may_be_kept and seconds_for_each(trace, register) > _SECONDS_TO_KEEP + size * 1e-9:
         trace.note_costly(register)
     _note_long_sums(trace, [*given, *(each.example for each in results)])

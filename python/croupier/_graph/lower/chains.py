@@ -32,7 +32,7 @@ class Chain:
     varies: tuple[bool, ...]
     outputs: tuple[int, ...]
     line: SourceLine | None
-    # What the cache knows its code by. None if the loader has no cache.
+    # What the cache knows its code by. None if it is not kept.
     name: bytes | None
     # Whether only Croupier's code gets its results.
     keeps_to_itself: bool
@@ -137,7 +137,7 @@ def _chain_of(
     ]
     varies = tuple(any(each in node.rows for node in nodes) for each in inputs)
     places, name = tuple(map(number_of, outputs)), None
-    if trace.context.caches:
+    if trace.context.caches and any(map(trace.costly.get, registers[len(inputs) :])):
         with suppress(NotKeptError):
             name = family_of([each[:3] for each in renumbered], varies, places)
     keeps_to_itself = trace.context.layout is not BatchLayout.COLUMNAR

@@ -4,8 +4,10 @@ Only pure nodes and draws are run, and the generators are put back. The types on
 nodes, each of which checks its own inputs.
 """
 
+import timeit
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from time import thread_time
 from typing import Any
 
@@ -32,7 +34,7 @@ def rehearse(trace: Trace, register: Register) -> Any:
 
 
 def seconds_for_each(trace: Trace, register: Register) -> float:
-    """What its own node takes, the second time."""
+    """What its own node takes, at best."""
     return _rehearsed(trace, lambda rehearsal: rehearsal.seconds(register))  # type: ignore[no-any-return]
 
 
@@ -67,10 +69,8 @@ class _Rehearsal:
         return self._values[register]
 
     def seconds(self, register: Register) -> float:
-        self.value(register)
-        start = thread_time()
-        self._computed(register)
-        return (thread_time() - start) / len(self._indices)
+        runs = timeit.repeat(partial(self._computed, register), timer=thread_time, number=1)
+        return min(runs) / len(self._indices)
 
     def _computed(self, register: Register) -> Any:
         if (node := self._nodes.get(register)) is not None:

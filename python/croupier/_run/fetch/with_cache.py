@@ -34,6 +34,6 @@ class WithCache:
         self._batches += 1
         if self._batches == _PATIENCE and not self._is_used:
             reason = use.refusal or (self.refusal and self.refusal.reason)
-            reason = reason or "no step reads a file, tokenises or takes long"
+            reason = reason or "no step decodes a file, tokenises or takes long"
             result.add_warning("cache", f"the cache keeps nothing of this dataset: {reason}")
         return result
