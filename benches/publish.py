@@ -36,9 +36,9 @@ def _gains(results: Results, name: str, ways: tuple[str, ...]) -> list[str]:
 
 def _medians(results: Results, names: list[str], ways: tuple[str, ...]) -> list[str]:
     """A recipe of which a cache keeps nothing counts with its gain without one."""
-    return [
-        times(median(results.get(name + way, results[name]).gain for name in names)) for way in ways
-    ]
+    results = {name + WITH_CACHE: results[name] for name in names} | results
+    found = ([results[name + way].gain for name in names if name + way in results] for way in ways)
+    return [times(median(gains)) for gains in found]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

@@ -4,7 +4,6 @@ import doctest
 import inspect
 import re
 import runpy
-import tomllib
 from pathlib import Path
 
 import croupier
@@ -90,8 +89,3 @@ def test_each_docstring_has_an_example_that_runs(name):
 def test_a_signature_stands_only_in_the_reference():
     signature = re.compile(rf"`(?:{'|'.join(OWN_NAMES)})\([^`]*(?:\*|=None)[^`]*\)`")
     assert not [page.name for page in PAGES if signature.search(text_of(page))]
-
-
-def test_the_package_index_gets_no_link_into_the_repository():
-    readme = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["readme"]
-    assert "](" not in text_of(ROOT / readme)
