@@ -1,5 +1,6 @@
 """Every change that `explain()` advises keeps the batches. Each is applied here."""
 
+import gc
 import random
 import re
 import time
@@ -13,10 +14,20 @@ import pytest
 import torch
 from array_files import reading
 from croupier._graph.errors import Remedy
+from croupier._index.held_generators import GeneratorWatch
 from croupier.dataloader import PassStats, _diagnosis
 from croupier.dataloader._stats import FetchSetup
 from handwritten import dataset_with
 from oracle import assert_same, on_linux, run_python
+
+
+@pytest.fixture(autouse=True)
+def _without_garbage_collection():
+    """A full collection takes longer than these passes, and would decide their advice."""
+    gc.disable()
+    yield
+    gc.enable()
+
 
 X = torch.arange(12.0).view(6, 2)
 NONE = "change: none is known that keeps the batches"
@@ -99,6 +110,15 @@ def test_a_draw_that_a_pass_has_shown_rules_out_materialize_and_other_workers():
     assert "num_workers" not in text
 
 
+def test_the_generators_are_watched_only_until_a_draw_is_seen(monkeypatch):
+    moves, has_moved = [], GeneratorWatch.has_moved
+    monkeypatch.setattr(
+        GeneratorWatch, "has_moved", lambda watch: moves.append(has_moved(watch)) or moves[-1]
+    )
+    list(croupier.DataLoader(Slow(lambda: random.random()), 1))
+    assert moves == [False, True]
+
+
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
     ("cls", "draw"), [(croupier.DataLoader, int), (croupier.ResumableDataLoader, random.random)]
@@ -149,6 +169,18 @@ def test_the_first_line_names_the_slow_line_and_the_last_gives_the_gain(first, w
     assert re.fullmatch(
         r"advice: (nothing.*|.*; a pass would be (about|up to) [\d.]+x as fast)", last
     )
+
+
+def test_the_first_and_the_last_line_both_name_a_slow_sampler():
+    def slow_indices():
+        for index in range(8):
+            time.sleep(0.05)
+            yield index
+
+    list(loader := croupier.DataLoader(Slow(int), 2, sampler=slow_indices()))
+    top, *_, last = loader.explain().splitlines()
+    assert re.search(r"loading is \d+% the sampler", top)
+    assert last.startswith("advice: make the sampler cheaper")
 
 
 @on_linux

@@ -16,6 +16,7 @@ _CHEAP_SAMPLE_SECONDS = 50e-6
 _MOST_ADVISED_WORKERS = 64
 # What a worker process costs to start, and what a batch costs to send.
 _START_SECONDS, _SEND_SECONDS = 0.05, 400e-6
+_LOADERS_OWN_SECONDS = 1e-3
 _NAMED_PLACES = 3
 
 
@@ -31,12 +32,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def measured(stats: PassStats, lines: dict[SourceLine, float]) -> str:
+def measured(stats: PassStats, setup: FetchSetup, lines: dict[SourceLine, float]) -> str:
     """`lines` are those of the dataset, with their seconds in any few samples."""
     waited, timed = stats.wait_seconds, sum(lines.values())
     places = {str(line): stats.fetch_seconds * each / timed for line, each in lines.items() if each}
     places = places or {"reading the samples": stats.fetch_seconds}
     places |= {name: each for name, each in _stages(stats).items() if name != "fetch"}
+    places["the sampler"] = _sampling(stats, setup)
     total, largest = sum(places.values()), sorted(places.items(), key=lambda each: -each[1])
     shares = [f"{each / total:.0%} {name}" for name, each in largest if each > total / 20]
     return (
@@ -90,6 +92,13 @@ def _total(stats: PassStats) -> float:
 
 def _making(stats: PassStats) -> float:
     return stats.fetch_seconds + stats.collate_seconds
+
+
+def _sampling(stats: PassStats, setup: FetchSetup) -> float:
+    """The wait that no stage explains, where it is too long to be the loader's own."""
+    rest = stats.wait_seconds - sum(_stages(stats).values())
+    is_known = _making(stats) and not (setup.processes or setup.threads)
+    return rest if is_known and rest > _LOADERS_OWN_SECONDS * stats.batches else 0
 
 
 def _without(stats: PassStats, seconds: float) -> float:
@@ -151,7 +160,7 @@ def _for_other_stages(stats: PassStats, setup: FetchSetup) -> _Change | None:
         text = f"make {name} cheaper, since it takes most of the wait"
         return _Change(text, _without(stats, seconds), is_bound=True)
 
-    half, outside = stats.wait_seconds / 2, stats.wait_seconds - _making(stats)
+    half, sampling = stats.wait_seconds / 2, _sampling(stats, setup)
     if stats.transform_seconds > half:
         return cheaper("batch_transform", stats.transform_seconds)
     if stats.transfer_seconds > half:
@@ -162,7 +171,7 @@ def _for_other_stages(stats: PassStats, setup: FetchSetup) -> _Change | None:
         return None
     if stats.collate_seconds > half:
         return cheaper("collate_fn", stats.collate_seconds)
-    return cheaper("the sampler", outside) if outside > max(half, 1e-3 * stats.batches) else None
+    return cheaper("the sampler", sampling) if sampling > half else None
 
 
 def _for_too_many_workers(stats: PassStats, setup: FetchSetup) -> _Change | None:

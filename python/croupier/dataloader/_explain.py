@@ -45,8 +45,8 @@ def explained(plan: PassPlan, last: Measurement | None) -> str:
     lines = last.timing.lines.copy()
     for profile in compiled.profiles if compiled and not lines else ():
         lines |= profile.seconds_by_line()
-    change = advice(stats, setup, last.timing.samples)
-    return f"measured: {measured(stats, lines)}\n{text}\nstages: {stages(stats)}\nadvice: {change}"
+    places, change = measured(stats, setup, lines), advice(stats, setup, last.timing.samples)
+    return f"measured: {places}\n{text}\nstages: {stages(stats)}\nadvice: {change}"
 
 
 def _budget_for(saving: Saving) -> tuple[str, float] | None:

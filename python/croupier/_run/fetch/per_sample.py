@@ -59,10 +59,11 @@ class PerSampleFetcher:
         )
 
     def fetch(self, keys: Any) -> Result:
-        """Now and then it watches for draws, since `explain()` must not advise freezing any."""
-        if (now := perf_counter()) - self._watched_at < _SECONDS_BETWEEN_WATCHES:
+        """Now and then it watches for a first draw, which `explain()` must not advise freezing."""
+        now, timing = perf_counter(), self.collate.timing
+        if now - self._watched_at < _SECONDS_BETWEEN_WATCHES or timing.drawing_batches:
             return self._fetch(keys)
-        self._watched_at, timing = now, self.collate.timing
+        self._watched_at = now
         if self._watch is None:
             self._watch = GeneratorWatch(
                 [*datasets_within(self.dataset), self.collate.collate_fn], _MOST_WATCHED
