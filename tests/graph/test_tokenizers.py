@@ -2,6 +2,7 @@
 
 import croupier
 import pytest
+import torch
 import transformers
 from handwritten import assert_path, batches_of, dataset_with
 from oracle import assert_matches_torch, run_python
@@ -42,6 +43,19 @@ def test_rows_that_a_collator_pads(name):
     collator = transformers.DataCollatorWithPadding(tokenizer)
     # GPT-2 gives no token for an empty text, and that batch is made sample by sample.
     assert assert_path(dataset, None if name == "gpt2" else True, collate_fn=collator)
+
+
+@pytest.mark.parametrize("text", ["self.texts[i]", "[self.texts[i]] * 2"])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_pass_leaves_in_the_backend_what_torchs_does(text, workers):
+    """`save_pretrained` stores it."""
+    body = f"return self.tok({text}, {FIXED}, return_tensors='pt')['input_ids'].cumsum(1)"
+    left = []
+    for data in (croupier, torch.utils.data):
+        dataset = tokenising(body, tokenizer := pretrained("bert"))
+        list(data.DataLoader(dataset, 2, num_workers=workers))
+        left.append((tokenizer.backend_tokenizer.padding, tokenizer.backend_tokenizer.truncation))
+    assert left[0] == left[1]
 
 
 class Counting:

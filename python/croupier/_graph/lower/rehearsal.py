@@ -1,12 +1,12 @@
 """Running part of a graph on the first few samples, to learn the types of what it gives.
 
-Only pure nodes and draws are run, and the generators are put back. The types only choose the next
-nodes, each of which checks its own inputs.
+Only pure nodes and draws are run, and generators and tokenizers are put back. The types only
+choose the next nodes, each of which checks its own inputs.
 """
 
 import timeit
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from time import thread_time
 from typing import Any
@@ -21,6 +21,7 @@ from croupier._graph.symbols import Positions, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._images.drawing import scratch_generator
 from croupier._index.seeding import Generators
+from croupier._text.tokenizers import is_tokenizer, settings_kept
 from croupier._torch.warnings import silenced
 from croupier._torch.workers import THREAD_INFO
 
@@ -41,15 +42,25 @@ def seconds_for_each(trace: Trace, register: Register) -> float:
 def _rehearsed(trace: Trace, run: Callable[["_Rehearsal"], Any]) -> Any:
     cause = "an error"
     held = [trace.answers[each] for each in trace.operands]
-    # Worker threads run no code that draws from the global generators, which the loop may be using.
-    restored = Generators(held).restored() if THREAD_INFO.get() is None else nullcontext()
-    with restored, scratch_generator(), silenced(), opencv_without_threads():
+    with _left_as_found(held), scratch_generator(), silenced(), opencv_without_threads():
         for indices in _INDICES:
             try:
                 return run(_Rehearsal(trace, np.array(indices)))
             except Exception as error:
                 cause = type(error).__name__
     raise UnprovenError(f"it raises {cause} for the first samples")
+
+
+@contextmanager
+def _left_as_found(held: list[Any]) -> Iterator[None]:
+    with ExitStack() as restored:
+        # Worker threads never draw from the global generators, which the loop may be using.
+        if THREAD_INFO.get() is None:
+            restored.enter_context(Generators(held).restored())
+        for each in held:
+            if is_tokenizer(each) and each.is_fast:
+                restored.enter_context(settings_kept(each.backend_tokenizer))
+        yield
 
 
 class _Rehearsal:
