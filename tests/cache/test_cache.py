@@ -16,6 +16,7 @@ import torch
 import torchvision
 from array_files import READS, reading, write_files
 from caching import assert_cached_as_in_torch, passes
+from croupier._graph.front import per_sample
 from handwritten import N, dataset_with
 from oracle import assert_matches_torch, assert_same, outcome
 from pictures import photograph, training, write_folder, write_jpegs
@@ -38,8 +39,20 @@ def root(tmp_path):
     return write_files(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def lines_take(monkeypatch):
+    """A pure line is kept if it is slow, and this machine's speed must not decide a test."""
+
+    def take(seconds):
+        monkeypatch.setattr(per_sample, "seconds_for_each", lambda *_: seconds)
+
+    take(0)
+    return take
+
+
 @pytest.mark.parametrize("name", sorted(READS.keys() - {"h5", "npy mapped", "npy"}))
-def test_each_reader(name, root):
+def test_each_reader(name, root, lines_take):
+    lines_take(1 if "npz" in name else 0)  # What `np.load` gives is kept only if it is slow.
     assert_cached_as_in_torch(reading(READS[name], root))
 
 
@@ -97,10 +110,11 @@ OPEN = "x = Image.open(self.root / f'{i}.png')\n"
         "return read_image(f'{self.root}/{i}.png', ImageReadMode.GRAY) / 255",
         "return torch.load(self.root / random.choice(['0.pt', '1.pt']))",
         "self.last = i\nx = cv2.imread(f'{self.root}/{i}.png', 0)\nx[0] += 1\nreturn x",
-        "x = self.x[i].numpy()\nfor _ in range(60 + i):\n    x = np.sort(x * 1.01)\nreturn x",
     ],
 )
-def test_hand_written_classes(body, root):
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_hand_written_classes(body, seconds, root, lines_take):
+    lines_take(seconds)
     dataset = reading(body, root, t=training())
     type(dataset).__getitem__.__globals__.update(
         read_image=torchvision.io.read_image,
@@ -109,6 +123,12 @@ def test_hand_written_classes(body, root):
         TF=transforms.functional,
     )
     assert_cached_as_in_torch(dataset, is_all_found="choice" not in body)
+
+
+def test_a_slow_line_is_kept(monkeypatch):
+    monkeypatch.undo()  # This line is a hundred times as slow as the limit.
+    body = "x = self.x[i].numpy()\nfor _ in range(3000 + i):\n    x = np.sort(x)\nreturn x"
+    assert_cached_as_in_torch(dataset_with(body))
 
 
 def test_floats_are_made_again_from_the_bytes(tmp_path):
@@ -374,7 +394,8 @@ def test_a_write_through_a_mapping_is_seen(root):
     assert loader.stats().cache_hits == N - 1
 
 
-def test_calls_of_a_tokenizer_that_have_no_batched_form():
+def test_calls_of_a_tokenizer_that_have_no_batched_form(lines_take):
+    lines_take(1)
     dataset = tokenising()
     body = f"return torch.tensor(self.tok(text_target=[self.texts[i]] * 9, {FIXED})['input_ids'])"
     assert_cached_as_in_torch(dataset_with(body, tok=dataset.tok, texts=dataset.texts))
