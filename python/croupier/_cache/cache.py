@@ -36,7 +36,10 @@ def bytes_in(size: object) -> int:
 
 
 class Cache:
-    """A copy is a new cache, unless it is for a worker, or names the same folder."""
+    """A store of at most `budget` bytes, in memory or in a file of `folder`.
+
+    A copy of one in memory starts empty, unless it is made for a worker.
+    """
 
     def __init__(self, budget: int, folder: str | None) -> None:
         if os.name != "posix":
@@ -130,7 +133,7 @@ def _is_private(path: str) -> bool:
 
 
 def cache_for(size: object, folder: Any, present: Cache | None) -> Cache | None:
-    """The one that a loader's options name. It is `present`, if they are that one's."""
+    """The cache that a loader's options name. If they are unchanged, that is `present`."""
     if size is None:
         if folder is not None:
             raise ValueError("cache_dir needs a budget too, such as cache='16GB'")
@@ -149,7 +152,7 @@ def _shared_cache(address: str) -> Cache:
 
 @dataclass(slots=True)
 class Use:
-    """One batch's."""
+    """A cache as one batch uses it, with that batch's counts."""
 
     cache: Cache
     store: "_core.Store | None"
@@ -160,7 +163,7 @@ class Use:
     refusal: str | None = None
 
     def look_up(self, family: bytes, names: Sequence[bytes], *, is_lent: bool) -> list[Any]:
-        """Each one's bytes, or None. Those that are lent may only be read."""
+        """The bytes under each name, or None. Lent ones are not copied, and are only to be read."""
         # Another program could change a file under a mapping.
         is_mapped = is_lent and self.cache.folder is None
         values = self.store.look_up(family, names, is_mapped) if self.store else [None] * len(names)

@@ -47,7 +47,6 @@ class Timing:
     slow_reads: list[SlowRead] = field(default_factory=list)
     # The lines that follow unknown code, and had operations deferred to their batch.
     batched_lines: list[SourceLine] = field(default_factory=list)
-
     # What the lines of `__getitem__` took, in the samples or batches that were timed by line.
     lines: dict[SourceLine, float] = field(default_factory=dict)
     _was_quick: bool = True
@@ -104,11 +103,7 @@ class Timing:
             self.lines[line] = self.lines.get(line, 0) + seconds
 
 
-_SUMS = [
-    name
-    for name in Timing.__dataclass_fields__
-    if name not in ("slow_reads", "lines", "_was_quick")
-]
+_SUMS = sorted(Timing.__dataclass_fields__.keys() - {"slow_reads", "lines", "_was_quick"})
 
 
 def _seconds_queued() -> float:

@@ -32,9 +32,8 @@ def inline_executor(loader: HookedLoader[Any], plan: PassPlan, collate: Collator
     if plan.is_pipe:
         return TorchInlineExecutor(LoaderView(loader, collate_fn=collate, pin_memory=False))
     if plan.is_iterable:
-        return InlineStreamExecutor(
-            loader.dataset, collate, StreamBatching(plan.is_batched, loader.drop_last)
-        )
+        batching = StreamBatching(plan.is_batched, loader.drop_last)
+        return InlineStreamExecutor(loader.dataset, collate, batching)
     per_sample = PerSampleFetcher(plan.dataset, collate, plan.is_batched, plan.cache)
     fetch = plan.fetch.fetcher(per_sample, gives_arrays=plan.as_arrays)
     if plan.is_counted:
@@ -50,21 +49,17 @@ def thread_executor(
 ) -> Executor:
     collate.allocate = _allocator_here(loader, plan)
     dataset, layout = plan.dataset, None if plan.compiled is None else plan.fetch.layout
-    fetchers = [
-        ThreadFetcher(
-            PerSampleFetcher(
-                dataset, replace(collate, timing=Timing()), plan.is_batched, plan.cache
-            ),
-            layout,
-            pin_for_copy if plan.is_for_cuda else pin,
-            plan.workers.stands_in,
-        )
-        for _ in range(plan.workers.threads)
-    ]
+    pin = pin_for_copy if plan.is_for_cuda else pin
+
+    def new_fetcher() -> ThreadFetcher:
+        own_collate = replace(collate, timing=Timing())
+        per_sample = PerSampleFetcher(dataset, own_collate, plan.is_batched, plan.cache)
+        return ThreadFetcher(per_sample, layout, pin, plan.workers.stands_in)
+
     per_sample = PerSampleFetcher(dataset, collate, plan.is_batched).fetch
     return ThreadExecutor(
         dataset,
-        fetchers,
+        [new_fetcher() for _ in range(plan.workers.threads)],
         TaskFetcher(per_sample, dataset, plan.collate_fn, is_main=True).answer,
         None if only_seeds(loader.worker_init_fn) else loader.worker_init_fn,
         _prefetch_depth(loader),
@@ -79,16 +74,11 @@ def process_executor(
     loader: HookedLoader[Any], plan: PassPlan, collate: Collator, pin: Pin
 ) -> Executor:
     loader.check_worker_number_rationality()
+    # Workers that persist are started again if any of these changes.
     options = (
-        *(plan.collate_fn, loader.worker_init_fn, loader.timeout, loader.in_order),
-        *(
-            plan.workers.processes,
-            _prefetch_depth(loader),
-            plan.fetch.layout,
-            plan.cache,
-            plan.is_for_cuda,
-            pin is None,
-        ),
+        (plan.collate_fn, plan.fetch.layout, plan.cache, plan.workers.processes),
+        (loader.worker_init_fn, loader.timeout, loader.in_order, _prefetch_depth(loader)),
+        (plan.is_for_cuda, pin is None),
     )
     if pin := pin_for_copy if plan.is_for_cuda else pin:
         pin = partial(collate.timing.timed, "transfer", pin)
@@ -102,9 +92,8 @@ def _view_for_workers(loader: HookedLoader[Any], plan: PassPlan, collate: Collat
     dataset, start = loader.dataset, partial(start_worker, loader.worker_init_fn)
     view = partial(LoaderView, loader, collate_fn=unchanged, worker_init_fn=start)
     if plan.is_iterable:
-        stream = WorkerStream(
-            dataset, collate, StreamBatching(plan.is_batched, loader.drop_last), plan.is_resumable
-        )
+        batching = StreamBatching(plan.is_batched, loader.drop_last)
+        stream = WorkerStream(dataset, collate, batching, plan.is_resumable)
         return view(dataset=stream, **AS_STREAM_OF_RESULTS)
     return view(
         dataset=WorkerDataset(dataset, collate, plan.is_batched, plan.fetch.layout, plan.cache)

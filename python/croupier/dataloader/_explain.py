@@ -96,10 +96,7 @@ def _describe(
     lines = [f"indices: {_describe_indices(plan)}"]
     compiled, reason = fetch.compiled, "" if fetch.refusal is None else fetch.refusal.reason
     if compiled is not None and last is not None and last.has_only_fallen_back:
-        compiled, reason = (
-            None,
-            "no batch of the last pass was of the types or sizes planned for",
-        )
+        compiled, reason = None, "no batch of the last pass had the types or sizes planned for"
     if compiled is None:
         lines += [
             "fetch: per-sample",
@@ -142,12 +139,10 @@ def _describe(
 def _describe_cache(plan: PassPlan, last: Measurement | None, saving: Saving | None) -> str | None:
     if (cache := plan.cache) is not None:
         hits, misses = (last.timing.cache_hits, last.timing.cache_misses) if last else (0, 0)
-        found = (
-            f"; the last pass found {hits / (hits + misses):.0%} of its work there"
-            if hits + misses
-            else ""
-        )
-        return f"{_size_text(cache.size())} of {_size_text(cache.budget)}{found}"
+        text = f"{_size_text(cache.size())} of {_size_text(cache.budget)}"
+        if hits + misses:
+            text += f"; the last pass found {hits / (hits + misses):.0%} of its work there"
+        return text
     if saving is None or saving.speedup < 1.1:
         return None
     size, speedup = _size_text(saving.bytes), f"{saving.speedup:.1f}x"
@@ -156,11 +151,8 @@ def _describe_cache(plan: PassPlan, last: Measurement | None, saving: Saving | N
 
 def _saving_of_cache(plan: PassPlan, fetch: FetchPlan) -> Saving | None:
     compiled = fetch.compiled
-    if (
-        compiled is None
-        or not (compiled.is_slow_to_read or compiled.need_for_workers)
-        or os.name != "posix"
-    ):
+    is_slow = compiled is not None and (compiled.is_slow_to_read or compiled.need_for_workers)
+    if compiled is None or not is_slow or os.name != "posix":
         return None
     kept = FetchPlan.of(plan.dataset, plan.collate_fn, fetch.layout, caches=True).compiled
     return None if kept is None else saving_of_cache(plan.dataset, compiled, kept)
@@ -181,7 +173,7 @@ def _describe_indices(plan: PassPlan) -> str:
 
 
 def _describe_workers(plan: PassPlan) -> str:
-    if not (plan.workers.processes or plan.workers.threads):
+    if not plan.starts_workers:
         return "none are started, since the main process gathers sooner than they could send"
     need, kind = plan.workers.need, "threads" if plan.workers.threads else "processes"
     return f"{plan.workers.asked} worker {kind}{'' if need is None else f', because {need}'}"

@@ -233,11 +233,8 @@ class DataLoader(HookedLoader[T_co], DropIn):
 
     def stats(self) -> PassStats:
         """Where the time of the last pass went, or that of the current one so far."""
-        return (
-            PassStats()
-            if self._croupier_measurement is None
-            else self._croupier_measurement.stats(self.__cache())
-        )
+        last = self._croupier_measurement
+        return PassStats() if last is None else last.stats(self.__cache())
 
     def explain(self) -> str:
         """How the next pass would run. After a pass, also what it cost and what to change."""
@@ -286,11 +283,7 @@ class DataLoader(HookedLoader[T_co], DropIn):
         plan = pipeline.plan
         if batches is None and not plan.starts_workers:
             return LoaderIterator(pipeline, self.__warnings_given)
-        if (
-            batches is None
-            or plan.is_counted
-            or (plan.device, plan.options.batch_transform) != (None, None)
-        ):
+        if batches is None or plan.is_counted or plan.options.applied_to_batches:
             return ForwardingIterator(pipeline, self.__warnings_given)
         return batches
 

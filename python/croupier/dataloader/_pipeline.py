@@ -28,7 +28,10 @@ from croupier.dataloader._stats import FetchSetup, Measurement
 
 
 class Pipeline:
-    """It keeps no reference to the loader. With `batches`, other code does the fetching."""
+    """One pass's results. With `batches`, other code does the fetching.
+
+    It keeps no reference to the loader, which may keep its iterator.
+    """
 
     def __init__(
         self,
@@ -38,23 +41,14 @@ class Pipeline:
         batches: Iterator[Any] | None = None,
     ) -> None:
         self.plan, self.given_batches, self.measurement = plan, batches, measurement
-        self.dataset, self._epochs, self._generator = (
-            loader.dataset,
-            loader._croupier_epochs,
-            loader.generator,
-        )
-        self._claimed_len = claimed_len_of(loader)
+        self.dataset, self._generator = loader.dataset, loader.generator
+        self._epochs, self._claimed_len = loader._croupier_epochs, claimed_len_of(loader)
         # The copy to the GPU does its own pinning.
         is_pinned_here = loader.pin_memory and not plan.is_for_cuda and batches is None
         self._pin = pinning_function(loader) if is_pinned_here else None
         self._has_equal_steps = plan.compiled is None and plan.needs_equal_steps()
-        collate = Collator(
-            plan.collate_fn,
-            None,
-            plan.options.applied_to_batches,
-            self._has_equal_steps,
-            measurement.timing,
-        )
+        later, timing = plan.options.applied_to_batches, measurement.timing
+        collate = Collator(plan.collate_fn, None, later, self._has_equal_steps, timing)
         if plan.options.cache and (plan.is_iterable or plan.is_pipe or batches is not None):
             loader._croupier_warn_once(
                 "cache",
@@ -82,28 +76,12 @@ class Pipeline:
         )
         self.opens_profiler_range = type(self._executor) in (InlineExecutor, InlineStreamExecutor)
         if plan.is_counted:
-            may_run_draws = (
-                plan.compiled is None or plan.compiled.may_draw or plan.workers.processes > 0
-            )
-            is_seeded = plan.is_resumable and may_draw(loader.dataset, plan.collate_fn)
             self._parts = loader._croupier_parts(plan.source)
-            self._fetching = Fetching(
-                plan.as_arrays,
-                is_seeded and may_run_draws,
-                plan.is_resumable and plan.is_unproved,
-                plan.workers.processes,
-                plan.workers.threads,
-                batches is not None,
-                plan.options.state_every,
-            )
+            self._fetching = _fetching_of(plan, loader.dataset, is_given=batches is not None)
 
     def results(self, slot: WorkerSlot) -> Iterator[Any]:
         plan, measurement = self.plan, self.measurement
-        are_alike = (
-            measurement.is_fetch_untimed
-            and plan.device is None
-            and plan.options.batch_transform is None
-        )
+        are_alike = measurement.is_fetch_untimed and not plan.options.applied_to_batches
         return measurement.stopwatch.time(self._untimed_results(slot), are_alike)
 
     def _untimed_results(self, slot: WorkerSlot) -> Iterator[Any]:
@@ -126,12 +104,8 @@ class Pipeline:
     def _run(self, work: Work, slot: WorkerSlot, *, looks_ahead: bool = True) -> Iterator[Any]:
         plan, timing = self.plan, self.measurement.timing
         device = None if plan.device is None else ready_device(plan.device)
-        errors = None
-        if (
-            plan.workers.asked
-            and not (plan.is_iterable or plan.is_pipe)
-            and self.given_batches is None
-        ):
+        errors, is_fetched_here = None, self.given_batches is None and not plan.is_pipe
+        if is_fetched_here and plan.workers.asked and not plan.is_iterable:
             errors = SamplerErrors(work.tasks)
             work = replace(work, tasks=errors.tasks)
         if plan.is_for_cuda:
@@ -144,26 +118,38 @@ class Pipeline:
             results = map(errors.restore, results)
         if plan.starts_workers:
             results = map(partial(_add_timing, timing), results)
-        if plan.is_iterable and not plan.is_pipe and self.given_batches is None:
+        if is_fetched_here and plan.is_iterable:
             results = map(StreamWatch(type(plan.dataset).__name__, self._claimed_len), results)
         if self._has_equal_steps:
             results = EqualSteps(results, _batches_from_the_start(plan))
         if self._pin is not None:
             results = timed_stage(timing, "transfer", self._pin, results)
         if device is not None:
-            is_small = plan.has_small_cuda_batches()
-            looks_ahead &= plan.may_look_ahead()
             results = deliver_on(
                 device,
                 results,
                 timing,
-                is_small=is_small,
-                looks_ahead=looks_ahead,
+                is_small=plan.has_small_cuda_batches(),
+                looks_ahead=looks_ahead and plan.may_look_ahead(),
                 are_fresh=plan.makes_fresh_batches(),
             )
         if plan.options.batch_transform is not None:
             results = timed_stage(timing, "transform", plan.options.batch_transform, results)
         return results
+
+
+def _fetching_of(plan: PassPlan, dataset: Any, *, is_given: bool) -> Fetching:
+    compiled, workers = plan.compiled, plan.workers
+    may_run_draws = compiled is None or compiled.may_draw or workers.processes > 0
+    return Fetching(
+        plan.as_arrays,
+        plan.is_resumable and may_run_draws and may_draw(dataset, plan.collate_fn),
+        plan.is_resumable and plan.is_unproved,
+        workers.processes,
+        workers.threads,
+        is_given,
+        plan.options.state_every,
+    )
 
 
 def _add_timing(timing: Timing, result: Result) -> Result:
@@ -177,6 +163,5 @@ def _batches_from_the_start(plan: PassPlan) -> Iterator[Any]:
     """Iterating a sampler of the user's once more could disturb it, so then there are none."""
     if not any(isinstance(each, ReplayedSource) for each in plan.source.within()):
         collate = Collator(plan.collate_fn, None, plan.options.applied_to_batches)
-        yield from map(
-            PerSampleFetcher(plan.dataset, collate, plan.is_batched).fetch, plan.source.stream()
-        )
+        fetcher = PerSampleFetcher(plan.dataset, collate, plan.is_batched)
+        yield from map(fetcher.fetch, plan.source.stream())

@@ -70,7 +70,7 @@ _NO_WORKERS = Workers()
 
 
 class PassPlan(NamedTuple):
-    """It keeps no reference to the loader."""
+    """How one pass will run. It keeps no reference to the loader."""
 
     source: IndexSource
     dataset: Any
@@ -181,7 +181,7 @@ def plan_pass(
     is_resumable: bool,
     workers_copy: WorkersCopy | None = None,
 ) -> PassPlan:
-    """It may try a few samples, but runs no code that has an effect, and takes no draw."""
+    """Planning may try a few samples, but has no side effects and takes no draw."""
     dataset, source = loader.dataset, source_of(index_sampler_of(loader))
     if workers_copy is not None:
         dataset, collate_fn = workers_copy.dataset, workers_copy.collate_fn
@@ -198,7 +198,7 @@ def plan_pass(
         if has_threads and fetch.compiled and not fetch.compiled.suits_threads:
             fetch = FetchPlan.refused("threads share the generators that its code may draw from")
     distributed = distributed_within(source.within())
-    is_dealt_here = is_resumable or blocks is not None
+    is_ordered_here = is_resumable or blocks is not None
     plan = PassPlan(
         source=source,
         dataset=dataset,
@@ -209,8 +209,8 @@ def plan_pass(
         options=options,
         blocks=blocks,
         is_resumable=is_resumable,
-        is_counted=is_dealt_here or distributed is not None,
-        begins_late=is_dealt_here or (distributed is not None and distributed.is_sharded),
+        is_counted=is_ordered_here or distributed is not None,
+        begins_late=is_ordered_here or (distributed is not None and distributed.is_sharded),
         workers_copy=workers_copy,
         cache=cache,
     )

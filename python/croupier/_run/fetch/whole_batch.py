@@ -68,16 +68,12 @@ class WholeBatchFetcher:
         elif is_columnar:
             self._finish = WholeBatchFetcher._padded
         self._allocate = allocate = self._per_sample.collate.allocate
-        self._held = (
-            list(filter(None, map(as_seedable, compiled.operands))) if compiled.draws else []
-        )
+        self._held = [*filter(None, map(as_seedable, compiled.operands if compiled.draws else ()))]
         # Only a column that is delivered as it is gains from pinned or shared memory.
         if allocate is not None and (is_columnar or is_computed(compiled.structure)):
             assert self._assemble is not None
-            self._allocate, self._assemble = (
-                None,
-                partial(_with_allocator, allocate, self._assemble),
-            )
+            self._assemble = partial(_with_allocator, allocate, self._assemble)
+            self._allocate = None
 
     def fastest_fetch(self) -> Callable[[Any], Result]:
         """`fetch`, with no Python in the way where the gather's list of columns is the batch."""
@@ -85,8 +81,7 @@ class WholeBatchFetcher:
         if (
             compiled
             and self._gives_arrays
-            and self._allocate is None
-            and not (self._assemble or self._finish)
+            and not (self._allocate or self._assemble or self._finish)
         ):
             return DirectFetch(compiled.gather, Result, self.fetch).fetch
         return self.fetch
@@ -119,7 +114,8 @@ class WholeBatchFetcher:
                 self._note_failure()
             else:
                 if batch is not None:
-                    self._failures *= not may_compile
+                    if may_compile:  # Right after compiling, a success shows too little.
+                        self._failures = 0
                     return (
                         self._finish(self, batch, keys, rewind) if self._finish else Result(batch)
                     )
@@ -130,7 +126,7 @@ class WholeBatchFetcher:
             batch = self.fetch(keys, may_compile=False)
             self._note_failure(_COST_OF_COMPILING)
             return batch
-        return self._fall_back(keys.tolist() if is_index_array else keys)
+        return self._fall_back(keys)
 
     def _in_pieces(self, indices: IndexArray, compiled: CompiledDataset) -> Any:
         assemble = compiled.assembler()
@@ -163,9 +159,7 @@ class WholeBatchFetcher:
         except DATA_ERRORS:
             if rewind is not None:
                 rewind()
-        return self._fall_back(
-            keys.tolist() if self._gives_arrays and type(keys) is not list else keys
-        )
+        return self._fall_back(keys)
 
     def _rewinder(self) -> Callable[[], None]:
         """Returns the function that takes back all draws from now on."""
@@ -184,8 +178,9 @@ class WholeBatchFetcher:
 
     def _fall_back(self, keys: Any) -> Result:
         """The dataset's own code gives the batch, or the error that torch would."""
+        is_index_array = self._gives_arrays and type(keys) is not list
         with as_global(GENERATOR.get()):
-            return self._per_sample.fetch(keys)
+            return self._per_sample.fetch(keys.tolist() if is_index_array else keys)
 
     def _require_index_type(self, keys: Any, compiled: CompiledDataset) -> None:
         if type(keys) in (list, tuple) and keys and not has_only_type(list(keys), type(keys[0])):
