@@ -11,6 +11,7 @@ from croupier._index.orders import Order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import IndexSource, Item, settings_text
 from croupier._inspect.objects import has_type
+from croupier._inspect.samples import parts_of
 from croupier._torch.settings import unknown_setting
 from croupier._torch.unpatched import unpatched
 
@@ -29,17 +30,31 @@ def register(source: type[IndexSource], *sampler_classes: Any) -> None:
 
 
 def source_of(sampler: Any) -> IndexSource:
-    """This runs none of the sampler's code."""
+    """The source for any sampler. Finding it runs none of the sampler's code."""
     cls = type(sampler)
     for base in cls.__mro__:
         if base in _KNOWN:
             source, known_iter = _KNOWN[base]
-            if reason := unknown_setting(sampler, base):
-                return ReplayedSource(sampler, source(sampler), reason)
-            if cls.__iter__ is known_iter:
+            reason = unknown_setting(sampler, base) or ""
+            if cls.__iter__ is known_iter and not reason:
                 return source(sampler)
-            return ReplayedSource(sampler, source(sampler))
+            return ReplayedSource(sampler, source(sampler), reason)
     return ReplayedSource(sampler)
+
+
+class WrapperSource(IndexSource):
+    """The source for a known class that holds another sampler in its attribute `sampler`."""
+
+    def __init__(self, sampler: Any) -> None:
+        self.sampler, self._inner = sampler, source_of(getattr(sampler, "sampler", None))
+        self.is_native = self._inner.is_native
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self._inner.is_shuffled
+
+    def wrapped(self) -> Sequence[IndexSource]:
+        return [self._inner]
 
 
 class ReplayedSource(IndexSource):
@@ -85,13 +100,11 @@ class ReplayedSource(IndexSource):
 def _members(value: Any) -> Iterable[Any]:
     if not has_type(value, (list, tuple, dict)):
         return [value]
-    if len(value) > _MOST_WRAPPED:
-        return []
-    return value.values() if isinstance(value, dict) else value
+    return parts_of(value) if len(value) <= _MOST_WRAPPED else []
 
 
 def _is_sampler(value: object) -> bool:
-    """Datasets, arrays and containers are iterable too, but they can be indexed."""
+    """Whether it is a `Sampler`, or an iterable object that, unlike data, cannot be indexed."""
     cls = type(value)
     return has_type(value, torch_data.Sampler) or (
         hasattr(cls, "__iter__")

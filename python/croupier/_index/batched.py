@@ -1,10 +1,10 @@
 """The source for torch's `BatchSampler`, which cuts another source into batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from operator import index
 from typing import Any
 
-from croupier._index.adapter import source_of
+from croupier._index.adapter import WrapperSource, source_of
 from croupier._index.cursors import ENDLESS, Cursor
 from croupier._index.native import NativeSource
 from croupier._index.orders import IndexOrder, Order
@@ -12,29 +12,14 @@ from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import Batching, IndexSource, Item, settings_text
 
 
-class BatchSource(NativeSource):
-    is_batch_sampler = True
-
-    def __init__(self, sampler: Any) -> None:
-        self.sampler, self._inner = sampler, source_of(getattr(sampler, "sampler", None))
-        self.is_native = self._inner.is_native
+class BatchSource(WrapperSource, NativeSource):
+    is_batch_sampler = gives_arrays = True
 
     @property
     def item(self) -> Item:
         if (item := self._inner.item) is Item.INDEX:
             return Item.BATCH
         return item if item is Item.UNKNOWN else Item.OTHER
-
-    @property
-    def gives_arrays(self) -> bool:
-        return True
-
-    @property
-    def is_shuffled(self) -> bool:
-        return self._inner.is_shuffled
-
-    def wrapped(self) -> Sequence[IndexSource]:
-        return [self._inner]
 
     def length_mismatch(self, dataset: Any) -> str | None:
         return None if self._inner.is_batch_sampler else self._inner.length_mismatch(dataset)
@@ -50,9 +35,8 @@ class BatchSource(NativeSource):
         sampler = self.sampler
         given_size, drop_last = sampler.batch_size, sampler.drop_last
         size = min(index(given_size), ENDLESS)
-        inner = (
-            self._inner if sampler.sampler is self._inner.sampler else source_of(sampler.sampler)
-        )
+        is_replaced = sampler.sampler is not self._inner.sampler
+        inner = source_of(sampler.sampler) if is_replaced else self._inner
         take = inner.stream().taker(as_arrays=as_arrays)
         while len(batch := take(size)) == size > 0:
             yield batch

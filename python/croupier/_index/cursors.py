@@ -26,7 +26,7 @@ class Cursor:
         return items if type(items).__module__ == "builtins" else map(next, repeat(items))
 
     def taker(self, *, as_arrays: bool) -> Take:
-        """The items come as lists or, with `as_arrays`, as arrays where they are Rust's indices."""
+        """A function that reads batches: lists or, with `as_arrays`, arrays of Rust's indices."""
         items = iter(self)
         return lambda size: list(islice(items, size))
 
@@ -51,7 +51,7 @@ class NativeCursor(Cursor):
 
 
 class LookupCursor(NativeCursor):
-    """The streams give positions in a table of the user's, and its entries come out as they are.
+    """A pass over the entries of a user's table, at the positions that the streams give.
 
     The table is the attribute `name` of `owner`. It is looked up for each read, since torch sees
     one that was replaced in mid-pass.

@@ -1,6 +1,6 @@
 """The sources that deal one order to several ranks. Their own seed stands in for the key."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,10 @@ import torch.distributed as dist
 import torch.utils.data as torch_data
 
 from croupier._core import Stream
-from croupier._index.adapter import source_of
+from croupier._index.adapter import WrapperSource
 from croupier._index.cursors import Cursor, Take
 from croupier._index.group import Peers, peers_of
-from croupier._index.orders import IndexOrder, Order, one_stream
+from croupier._index.orders import IndexOrder, Order, one_stream, sequential_order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.rounds import next_round
 from croupier._index.seeding import hash_key
@@ -31,7 +31,7 @@ def ignored_sampler(dataset: object) -> str | None:
 
 
 def peers_for(source: IndexSource) -> Peers | None:
-    """For a source that is distributed or sharded."""
+    """The live ranks that share a distributed or sharded source's order, if there are any."""
     sampler = source.sampler
     return peers_of(sampler.num_replicas, sampler.group if source.is_sharded else None)
 
@@ -65,7 +65,7 @@ class DistributedSource(IndexSource):
     def order(self, key: int, epoch: int) -> Order:
         n, seed = len(self.sampler.dataset), self._seed(epoch)
         if seed is None:
-            return IndexOrder(partial(one_stream, Stream.sequential, n), n)
+            return sequential_order(n)
         return IndexOrder(lambda: one_stream(Stream.shuffle, n, n, private_generator(seed)), n)
 
     def total(self) -> int:
@@ -88,27 +88,17 @@ class DistributedSource(IndexSource):
         return settings_text("DistributedSampler", n=n, shuffle=self.is_shuffled, seed=seed)
 
 
-class ShardedSource(IndexSource):
+class ShardedSource(WrapperSource):
     is_distributed = is_sharded = True
 
     def __init__(self, sampler: Any) -> None:
-        self.sampler, self._inner = sampler, source_of(getattr(sampler, "sampler", None))
-        self.is_native, self.is_batch_sampler = self._inner.is_native, self._inner.is_batch_sampler
+        super().__init__(sampler)
+        inner = self._inner
+        self.is_batch_sampler, self.gives_arrays = inner.is_batch_sampler, inner.gives_arrays
 
     @property
     def item(self) -> Item:
         return self._inner.item
-
-    @property
-    def gives_arrays(self) -> bool:
-        return self._inner.gives_arrays
-
-    @property
-    def is_shuffled(self) -> bool:
-        return self._inner.is_shuffled
-
-    def wrapped(self) -> Sequence[IndexSource]:
-        return [self._inner]
 
     def length_mismatch(self, dataset: Any) -> str | None:
         return self._inner.length_mismatch(dataset)
@@ -125,22 +115,17 @@ class ShardedSource(IndexSource):
         return _LateCursor(self, as_arrays)
 
     def open(self, as_arrays: bool) -> Cursor:
-        shard, order = self.shard(), self._order(*next_round(self.sampler))
+        shard, order = self.shard(), self.later_order(0, *next_round(self.sampler))
         positions = shard.positions(order.count())
         return order.dealt(0, shard.ranks).cursor(positions, as_arrays=as_arrays)
 
     def order(self, key: int, epoch: int) -> Order:
-        return self._order(epoch, 0)
+        return self.later_order(key, epoch, 0)
 
     def later_order(self, key: int, epoch: int, round_number: int) -> Order:
-        return self._order(epoch, round_number)
-
-    def _order(self, epoch: int, round_number: int) -> Order:
         if self.is_shuffled and (peers := peers_for(self)) is not None:
-            kind, seed = (
-                f"{type(self._inner.sampler).__name__}/{self._inner.count()}",
-                self.sampler.seed,
-            )
+            seed = self.sampler.seed
+            kind = f"{type(self._inner.sampler).__name__}/{self._inner.count()}"
             if (first := peers.first_value(f"seed/{kind}", seed)) != seed:
                 raise ValueError(
                     f"ShardedSampler has seed={seed} on rank {dist.get_rank()}, but seed={first} "

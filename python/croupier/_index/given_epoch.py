@@ -12,7 +12,7 @@ from croupier._inspect.source_code import definition_of
 
 
 def epoch_of(holder: Any) -> int | None:
-    """It reads `epoch`, or else the attribute or the hook to which `set_epoch` gives its number."""
+    """Its last epoch: from `epoch`, or else from where `set_epoch` or a hook has stored it."""
     if type(epoch := getattr(holder, "epoch", None)) is int:
         return epoch
     if epoch is None:
@@ -24,7 +24,7 @@ def epoch_of(holder: Any) -> int | None:
 
 @lru_cache(maxsize=256)
 def _stored_as(set_epoch: Any) -> str | None:
-    """The attribute, if the method has a line such as `self._epoch = epoch`."""
+    """The attribute that the method sets, if it has a line such as `self._epoch = epoch`."""
     definition = definition_of(set_epoch) if type(set_epoch) is FunctionType else None
     statements = definition.node.body if definition else None
     for node in statements if isinstance(statements, list) else ():
@@ -37,7 +37,7 @@ def _stored_as(set_epoch: Any) -> str | None:
 
 
 def watch_set_epoch(holder: Any) -> None:
-    """Gives it a hook, if its `set_epoch` keeps the number nowhere that can be read."""
+    """Installs a hook, if its `set_epoch` keeps the number nowhere that can be read."""
     method = getattr(type(holder), "set_epoch", None)
     is_unseen = callable(method) and epoch_of(holder) is None and _stored_as(method) is None
     if is_unseen and "set_epoch" not in getattr(holder, "__dict__", ()):
@@ -52,7 +52,7 @@ class EpochHook:
         self.epoch = epoch
 
     def install(self, holder: Any) -> None:
-        """A function that the user has put on the instance stays."""
+        """Puts this hook on the instance, unless the user has put a `set_epoch` there."""
         if self.holder() is holder and hasattr(holder, "__dict__"):
             old = vars(holder).get("set_epoch", self)
             if isinstance(old, EpochHook):

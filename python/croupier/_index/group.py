@@ -20,7 +20,7 @@ def is_group_live() -> bool:
 
 
 def peers_of(ranks: int, group: Any = None) -> "Peers | None":
-    """None unless a sampler for this many ranks deals to just those of a live group."""
+    """The live group, if it has exactly the `ranks` that a sampler shards for."""
     if ranks == 1 or not is_group_live() or dist.get_world_size(group) != ranks:
         return None
     return Peers(dist.group.WORLD if group is None else group)
@@ -38,7 +38,7 @@ class Peers:
         return int(store_of_world().compare_set(f"{self._prefix}/{topic}", "", str(value)))
 
     def first_value(self, kind: str, value: int) -> int:
-        """What the first rank had for `kind`, at the same turn between the same collectives."""
+        """The first rank's counterpart of `value`: its nth of this `kind` since a collective."""
         now, last = self.clock(), _compared.get(self.group)
         by_kind = last[1] if last is not None and last[0] == now else {}
         _compared[self.group] = now, by_kind

@@ -9,11 +9,11 @@ import torch
 import torch.utils.data as torch_data
 
 from croupier._index.seeding import as_seedable, is_global, mark_of_global_generators
-from croupier._inspect.objects import Reach, Test, has_type, held_objects, loading_objects
+from croupier._inspect.objects import Reach, Test, has_type, held_objects, loading_objects, never
 
 
 def held_generators(
-    holders: Iterable[Any], reach: Reach = Reach.EVERYWHERE, skip: Test = lambda _: False
+    holders: Iterable[Any], reach: Reach = Reach.EVERYWHERE, skip: Test = never
 ) -> list[Any]:
     found = held_objects(holders := list(holders), as_seedable, skip, reach)
     if reach < Reach.EVERYWHERE or not any(map(is_global, found)):
@@ -24,7 +24,7 @@ def held_generators(
 
 
 def generators_of_samplers(samplers: Iterable[Any], reach: Reach) -> list[Any]:
-    """Those of a dataset that a sampler holds are left out: they belong to the fetching."""
+    """The samplers' own generators. Those of a dataset that they hold belong to fetching."""
     return held_generators(samplers, reach, is_dataset)
 
 
@@ -39,7 +39,7 @@ class GeneratorWatch:
         if most is None:
             found: Iterable[Any] = held_generators(holders)
         else:
-            found = islice(loading_objects(holders, as_seedable, lambda _: False), most)
+            found = islice(loading_objects(holders, as_seedable), most)
         self._generators = [each for x in found if not is_global(x) and (each := as_seedable(x))]
         self._mark = self._new_mark()
 
@@ -49,6 +49,6 @@ class GeneratorWatch:
         return mark_of_global_generators(), held
 
     def has_moved(self) -> bool:
-        """Since the last call."""
+        """Whether any of them has drawn since the last call."""
         before, self._mark = self._mark, self._new_mark()
         return before != self._mark

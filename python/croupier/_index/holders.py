@@ -15,7 +15,7 @@ import torch
 from croupier._index.user_state import is_same, is_stateful, load_state, state_of
 from croupier._inspect.datasets import datasets_within
 from croupier._inspect.fingerprint import fingerprint
-from croupier._inspect.objects import Reach, Test, has_type, is_users, loading_objects
+from croupier._inspect.objects import Reach, Test, has_type, is_users, loading_objects, never
 from croupier._inspect.samples import is_container, parts_of
 from croupier._inspect.sketch import sketch_of
 
@@ -27,9 +27,9 @@ _FIRST_OUTLINES: dict[int, object] = {}
 
 
 class Holders:
-    """`listed` are samplers or datasets. `others` are what those hold, such as transforms.
+    """Stateful samplers or datasets (`listed`), and what they hold, such as transforms (`others`).
 
-    Their states are a list with one for each that is listed, and then a dict with the others'.
+    Their states form a list: one entry for each of `listed`, and then a dict for `others`.
     """
 
     def __init__(self, listed: list[Any], others: dict[str, Any]) -> None:
@@ -50,7 +50,7 @@ class Holders:
         return [*map(state_of, self.listed), others]
 
     def load(self, states: list[Any]) -> None:
-        """One of the others may not exist yet, if the first read makes it."""
+        """Loads each state that differs. It skips one whose holder the first read will create."""
         *listed, named = states
         others = [(each, named[name]) for name, each in self.others.items() if name in named]
         for holder, state in (*zip(self.listed, listed, strict=True), *others):
@@ -60,7 +60,7 @@ class Holders:
 
 
 def other_holders(
-    roots: Iterable[Any], reach: Reach, skip: Test = lambda _: False, prefix: str = ""
+    roots: Iterable[Any], reach: Reach, skip: Test = never, prefix: str = ""
 ) -> dict[str, Any]:
     """The objects with a state that `roots` hold, each by a name that every process finds again."""
     if reach < Reach.EVERYWHERE:
@@ -75,7 +75,10 @@ def other_holders(
 
 
 def _could_have_state(value: Any) -> bool:
-    """Every module has the two methods, but a library's transforms keep only constants."""
+    """Like `is_stateful`, but a module counts only if it is the user's and adds a state.
+
+    Every module has the two methods, but a library's transforms keep only constants.
+    """
     if not has_type(value, torch.nn.Module):
         return is_stateful(value)
     cls, base = type(value), torch.nn.Module
@@ -88,7 +91,7 @@ def _could_have_state(value: Any) -> bool:
 
 
 def _gives_own_state(holder: Any) -> bool:
-    """Not if no checkpoint could hold it, or if it asks for the loader's, as an owner may."""
+    """Whether its state pickles, and does not include the loader's, as its owner's may."""
     if id(holder) in _FIRST_OUTLINES:
         return True
     token = IS_ON_TRIAL.set(True)
@@ -106,10 +109,9 @@ def _gives_own_state(holder: Any) -> bool:
 
 
 def _is_table(holder: Any) -> bool:
-    """A large state, such as a vocabulary, is left out until it is seen to change."""
-    if (first := _FIRST_OUTLINES.get(id(holder))) is not None and first != _outline(
-        holder.state_dict()
-    ):
+    """Whether its state is large and so far constant, like a vocabulary, and so is not saved."""
+    first = _FIRST_OUTLINES.get(id(holder))
+    if first is not None and first != _outline(holder.state_dict()):
         _note_change(holder)
     return _FIRST_OUTLINES.get(id(holder)) is not None
 

@@ -25,6 +25,8 @@ BEFORE_EACH_PASS: list[Callable[["FollowsEpochs"], None]] = []
 
 
 class NativeSource(IndexSource):
+    """A source whose orders Rust computes, unless a subclass has made their length unknown."""
+
     @abstractmethod
     def _order(self, key: int, epoch: int) -> Order: ...
 
@@ -35,9 +37,8 @@ class NativeSource(IndexSource):
         # A subclass's own `__len__` may be untrue, and its `set_epoch` may change any setting.
         cls = type(self.sampler)
         has_known_len = is_from(cls.__len__, "torch.utils.data", "croupier")
-        has_known_epochs = (
-            getattr(cls, "set_epoch", FollowsEpochs.set_epoch) is FollowsEpochs.set_epoch
-        )
+        set_epoch = getattr(cls, "set_epoch", FollowsEpochs.set_epoch)
+        has_known_epochs = is_from(set_epoch, "croupier.sampler", __name__)
         return self._length() if has_known_len and has_known_epochs else None
 
     def _length(self) -> int:
@@ -54,7 +55,7 @@ class FollowsEpochs:
     _seed_at_epoch: int | None = None
 
     def set_epoch(self, epoch: int) -> None:
-        """From now on, a pass depends on the epoch and on the generator's seed, not on its state.
+        """Makes later passes depend on the epoch and on the generator's seed, not on its state.
 
         Frameworks call this, so a run that they resume gets the orders of the unbroken one.
         """
@@ -90,7 +91,7 @@ class KeyedSampler(FollowsEpochs, ABC):
         """See `IndexSource.settings`."""
 
     def _is_shuffled(self) -> bool:
-        """If not, a pass draws no key."""
+        """Whether a pass needs a key. If not, it draws none."""
         return True
 
     def _length_mismatch(self, samples: int) -> str | None:
@@ -157,15 +158,11 @@ class StreamSource(_KeyedSource):
 
 
 class StreamBatchSource(_KeyedSource):
-    is_batch_sampler = True
+    is_batch_sampler = gives_arrays = True
 
     @property
     def item(self) -> Item:
         return Item.BATCH
-
-    @property
-    def gives_arrays(self) -> bool:
-        return True
 
     def stream(self, *, as_arrays: bool = False) -> Cursor:
         def batches() -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class IndexOrder(Order):
     streams: Callable[[], Iterator[Stream]]
     length: int
     table: Any = None
-    # Whether the kinds of item recur with a period, so that plain turns would favour some ranks.
+    # Whether classes or sources recur with a period, so that round-robin would favour some ranks.
     is_periodic: bool = False
 
     def count(self, at_most: int = UNBOUNDED) -> int:
@@ -94,6 +95,10 @@ class BatchOrder(Order):
             yield next(batches)
 
 
+def sequential_order(n: int, table: Any = None) -> IndexOrder:
+    return IndexOrder(partial(one_stream, Stream.sequential, n), n, table)
+
+
 def one_stream(make: Callable[..., Stream], *arguments: Any) -> Iterator[Stream]:
-    """Calls `make` only when its stream is asked for."""
+    """An iterator over one stream, which is made only when it is asked for."""
     yield make(*arguments)

@@ -31,7 +31,7 @@ class ReplayedOrder(Order):
         self.source, self._key, self.epoch = source, key, epoch
         self.rounds = Rounds(epoch)
         self.samplers = [each.sampler for each in source.within()]
-        # Of the search for generators, besides the attributes named `generator`.
+        # How far to search for generators, beyond the attributes named `generator`.
         self.reach = Reach.EVERYWHERE
         # Called once, instead of the first draw, to run the sampler in some other way.
         self.run_first: Callable[[ReplayedOrder], object] | None = None
@@ -163,7 +163,7 @@ def _is_inert(items: Iterator[Any] | None, count: int) -> bool:
 
 
 def _own_copy(item: Any) -> Any:
-    """A sampler may refill one batch again and again, and the user may edit what is handed out."""
+    """Copies a batch, since a sampler may refill it, and the user may edit what is handed out."""
     if type(item) is int:
         return item
     if isinstance(item, list | np.ndarray):
@@ -175,6 +175,6 @@ def as_builtin(item: Any) -> Any:
     if type(item) is int:
         return item
     value = item.tolist() if isinstance(item, np.ndarray | torch.Tensor) else item
-    return (
-        list(map(to_python_scalar, value)) if isinstance(value, list) else to_python_scalar(value)
-    )
+    if isinstance(value, list):
+        return list(map(to_python_scalar, value))
+    return to_python_scalar(value)

@@ -9,7 +9,7 @@ from croupier._index.source import IndexSource
 
 
 def has_set_epoch(sampler: Any) -> bool:
-    """Whether it has one of its own, and not only a loader's hook."""
+    """Whether it has a `set_epoch` of its own, and not only a loader's hook."""
     set_epoch = getattr(sampler, "set_epoch", None)
     is_hook = isinstance(set_epoch, EpochHook)
     return hasattr(type(sampler), "set_epoch") if is_hook else callable(set_epoch)

@@ -65,7 +65,7 @@ def _legacy_state(generator: Any) -> Any:
 
 _GLOBAL_GENERATORS = (torch.default_generator, np.random, random)
 
-# In place of a number, for the states of all three.
+# The number of all three together, when a `Twisters` handles them. It derives their seeds itself.
 _TWISTERS = -1
 
 _this_thread = threading.local()
@@ -87,13 +87,10 @@ def is_global(generator: object) -> bool:
 
 
 def mark_of_global_generators() -> object:
-    """Equal until one of them draws."""
+    """A value that stays equal until one of the global generators draws."""
     if (twisters := global_twisters()) is None:
-        return (
-            torch.get_rng_state().numpy().tobytes(),
-            repr(_legacy_state(np.random)),
-            random.getstate(),
-        )
+        others = [repr(_legacy_state(np.random)), random.getstate()]
+        return torch.get_rng_state().numpy().tobytes(), others
     of_torch, *others = twisters.states()
     return of_torch.numpy().tobytes(), others
 
@@ -104,7 +101,7 @@ def claim_global_generators() -> None:
 
 
 def may_seed_global_generators() -> bool:
-    """A thread that only prefetches may not: the training thread is drawing from them."""
+    """Whether this thread trains. One that only prefetches would disturb that one's draws."""
     return (
         hasattr(_this_thread, "has_claim") or threading.current_thread() is threading.main_thread()
     )
@@ -118,42 +115,36 @@ class Generators:
 
     def __init__(self, held: Iterable[Any] = (), *, for_checkpoints: bool = False) -> None:
         generators = dict(enumerate([*_GLOBAL_GENERATORS, *filter(as_seedable, held)]))
-        self._twisters = None if for_checkpoints else global_twisters()
-        first = 0 if self._twisters is None else len(_GLOBAL_GENERATORS)
-        # By number, those that go by their methods: all, and those that any thread may use.
-        self._others: dict[int, Any] = {
-            n: as_seedable(x) for n, x in generators.items() if n >= first
-        }
-        self._not_global = {n: x for n, x in self._others.items() if not is_global(generators[n])}
+        self._twisters = twisters = None if for_checkpoints else global_twisters()
+        first = 0 if twisters is None else len(_GLOBAL_GENERATORS)
+        # Each has a number, which enters its seed and names its state.
+        rest: dict[int, Any] = {n: as_seedable(x) for n, x in generators.items() if n >= first}
+        self._not_global = {n: x for n, x in rest.items() if not is_global(generators[n])}
+        self._all = rest
+        if twisters is not None:
+            as_one = Seedable(twisters.states, twisters.restore, twisters.seed)
+            self._all = {_TWISTERS: as_one} | rest
 
     def quickest(self) -> "Generators | Twisters":
-        """An object with the same three methods, for this thread."""
-        is_enough = not self._others and may_seed_global_generators()
+        """The fastest object with this one's `states`, `restore` and `seed` on this thread."""
+        is_enough = len(self._all) == 1 and may_seed_global_generators()
         return self._twisters if is_enough and self._twisters else self
 
     def states(self) -> dict[int, Any]:
-        if not may_seed_global_generators():
-            return {number: each.get_state() for number, each in self._not_global.items()}
-        states = {} if self._twisters is None else {_TWISTERS: self._twisters.states()}
-        for number, each in self._others.items():
-            states[number] = each.get_state()
-        return states
+        usable = self._all if may_seed_global_generators() else self._not_global
+        return {number: each.get_state() for number, each in usable.items()}
 
     def restore(self, states: dict[int, Any]) -> None:
-        usable = self._others if (may_seed := may_seed_global_generators()) else self._not_global
-        if may_seed and self._twisters is not None and _TWISTERS in states:
-            self._twisters.restore(states[_TWISTERS])
+        usable = self._all if may_seed_global_generators() else self._not_global
         for number, each in usable.items():
             if number in states:
                 each.set_state(states[number])
 
     def seed(self, key: int) -> None:
-        usable = self._others if (may_seed := may_seed_global_generators()) else self._not_global
-        if may_seed and self._twisters is not None:
-            self._twisters.seed(key)
+        usable = self._all if may_seed_global_generators() else self._not_global
         # The global generators are all Mersenne Twisters, so one seed would give them one stream.
         for number, each in usable.items():
-            each.seed(hash_text(f"{key},{number}"))
+            each.seed(key if number == _TWISTERS else hash_text(f"{key},{number}"))
 
     @contextmanager
     def restored(self) -> Iterator[None]:

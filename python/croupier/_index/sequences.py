@@ -1,14 +1,11 @@
 """A list, array or range that is given as a sampler."""
 
-from functools import partial
-
 import numpy as np
 import torch
 
-from croupier._core import Stream
 from croupier._index.adapter import register
 from croupier._index.cursors import Cursor
-from croupier._index.orders import IndexOrder, Order, one_stream
+from croupier._index.orders import Order, sequential_order
 from croupier._index.replayed import ReplayedOrder
 from croupier._index.source import IndexSource, Item, item_of, settings_text
 from croupier._inputs.numbers import as_index_array
@@ -35,8 +32,7 @@ class SequenceSource(IndexSource):
         if not isinstance(self.sampler, range) and as_index_array(self.sampler) is None:
             # The settings say nothing of such items, so a resume checks them as it replays them.
             return ReplayedOrder(self, key, epoch)
-        n = len(self.sampler)
-        return IndexOrder(partial(one_stream, Stream.sequential, n), n, self.sampler)
+        return sequential_order(len(self.sampler), self.sampler)
 
     def settings(self) -> str:
         if isinstance(self.sampler, range):

@@ -53,8 +53,10 @@ class IndexSource(ABC):
 
     # Whether Rust computes the items.
     is_native = True
-    # Whether the sampler's class is one of batch samplers.
+    # Whether the sampler is, or inherits from, a known batch sampler.
     is_batch_sampler = False
+    # Whether a batch that is not a list stands for a list of `int`.
+    gives_arrays = False
     # Whether `stream` and `order` deal one order to several ranks, as `shard` says.
     is_distributed = False
     # Whether the sampler inherits from such a class, but has its own `__iter__`.
@@ -81,7 +83,7 @@ class IndexSource(ABC):
         """The items of all ranks, as a pure function of the arguments and the settings."""
 
     def later_order(self, key: int, epoch: int, round_number: int) -> Order:
-        """The order for a pass within one epoch. Round 0 has that of `order`."""
+        """The order for one of several passes within an epoch. Round 0 is `order` itself."""
         return self.order(hash_key(key, round_number) if round_number else key, epoch)
 
     @abstractmethod
@@ -91,11 +93,6 @@ class IndexSource(ABC):
     @property
     def item(self) -> Item:
         return Item.INDEX
-
-    @property
-    def gives_arrays(self) -> bool:
-        """Whether a batch that is not a list stands for a list of `int`."""
-        return False
 
     @property
     def is_shuffled(self) -> bool:
@@ -117,6 +114,7 @@ class IndexSource(ABC):
         return self, None
 
     def wrapped(self) -> Sequence["IndexSource"]:
+        """The sources of the samplers that this one holds directly."""
         return ()
 
     def length_mismatch(self, dataset: Any) -> str | None:

@@ -10,7 +10,7 @@ from croupier._torch.tensors import default_device_type
 
 
 class _Scratch(threading.local):
-    """Making the tensor takes longer than drawing into it."""
+    """A tensor to draw into. It is reused, since making one takes longer than the draw."""
 
     def __init__(self) -> None:
         with torch.inference_mode(False):

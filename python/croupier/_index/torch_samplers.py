@@ -1,5 +1,7 @@
-"""Sources for torch's unweighted samplers. A stream gives torch's indices, and moves generators as
-torch does. An order need not, and so can seek."""
+"""Sources for torch's unweighted samplers.
+
+`stream` gives torch's indices, and moves generators as torch does. `order` need not, and can seek.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +15,7 @@ import torch.utils.data as torch_data
 from croupier._core import IndicesRequested, PrivateGenerator, Stream, require_room
 from croupier._index.cursors import ENDLESS, Cursor, LookupCursor, NativeCursor
 from croupier._index.native import NativeSource
-from croupier._index.orders import IndexOrder, Order, one_stream
+from croupier._index.orders import IndexOrder, Order, one_stream, sequential_order
 from croupier._index.seeding import hash_key
 from croupier._index.source import Item, item_of, settings_text, source_mismatch
 from croupier._index.torch_draws import draw_seed, draws_on_cpu, private_generator
@@ -37,8 +39,7 @@ class SequentialSource(_OverDataSource):
         return NativeCursor(iter([Stream.sequential(len(self.sampler.data_source))]))
 
     def _order(self, key: int, epoch: int) -> Order:
-        n = len(self.sampler.data_source)
-        return IndexOrder(partial(one_stream, Stream.sequential, n), n)
+        return sequential_order(len(self.sampler.data_source))
 
     def settings(self) -> str:
         return settings_text("SequentialSampler", n=len(self.sampler.data_source))

@@ -80,7 +80,7 @@ def _contents(table: Any) -> Any:
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
-    """Members are compared by identity, since each that can change has a copy of its own."""
+    """A shallow comparison. Each mutable member has a copy, and a comparison, of its own."""
     if isinstance(old, dict):
         return list(old) == list(new) and _is_unchanged([*old.values()], [*new.values()])
     if isinstance(old, np.ndarray) and old.dtype.hasobject and not old.dtype.names:
@@ -113,7 +113,7 @@ class Snapshot:
         self._contents = list(map(_contents, self._tables))
 
     def again(self) -> "Snapshot":
-        """Of the same objects, as they are now."""
+        """A new snapshot of the same objects."""
         twin = copy.copy(self)
         twin._take()
         return twin
@@ -140,7 +140,7 @@ class Snapshot:
 
 
 def _revert_entries(table: dict[Any, Any], before: dict[Any, Any], changed: dict[Any, Any]) -> None:
-    """One by one, since the user may have set another attribute in the meantime."""
+    """Reverts key by key, since the user may have set another attribute in the meantime."""
     if _is_unchanged(changed, table):
         table.clear()
         changed = {}
@@ -153,7 +153,7 @@ def _revert_entries(table: dict[Any, Any], before: dict[Any, Any], changed: dict
 
 
 def _refill(table: Any, contents: Any) -> None:
-    """Raises if only a sample of it was copied."""
+    """Puts `contents` back in place. Raises if they are only a sample of the table."""
     if _is_sampled(table):
         raise RuntimeError(
             f"the sampler edits an array of {table.nbytes} bytes in place, which is too large to "
@@ -167,7 +167,7 @@ def _refill(table: Any, contents: Any) -> None:
 
 
 class Trial:
-    """What happens to some objects between this one's making and `seal()`."""
+    """Records the changes to some objects from now until `seal()`, so that they can be undone."""
 
     def __init__(self, samplers: Iterable[Any], stateful: Iterable[Any] = ()) -> None:
         self._before: Snapshot | None = Snapshot(samplers, stateful)

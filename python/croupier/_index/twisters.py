@@ -1,8 +1,8 @@
-"""The global generators, saved, seeded and restored where their states lie in memory.
+"""Saving, seeding and restoring the global generators directly in memory.
 
-The methods of NumPy's and of `random` take as long for that as five small batches. Where each keeps
-its state is found by looking for a known state in a generator of our own, and is then checked
-against those methods. If either fails, the methods are used.
+Through the methods of NumPy and `random`, that takes as long as five small batches. Each state's
+offset is found by searching a generator of our own for a known state, and is then checked against
+those methods. If the search or the check fails, the methods are used.
 """
 
 import contextlib
@@ -34,13 +34,8 @@ class Twisters:
         of_python: Any,
         at: tuple[int, int],
     ) -> None:
-        # These also keep the memory alive.
-        self._of_torch, self._of_numpy, self._bits, self._of_python = (
-            of_torch,
-            of_numpy,
-            bits,
-            of_python,
-        )
+        self._of_torch, self._bits, self._of_python = of_torch, bits, of_python
+        self._of_numpy = of_numpy  # Held only to keep its memory alive.
         self._numpy_words = _memory(bits.ctypes.state_address, _STATE_BYTES)
         self._spare = _memory(id(of_numpy) + at[0], len(_NO_SPARE))
         self._python_words = _memory(id(of_python) + at[1], _STATE_BYTES)
@@ -62,7 +57,7 @@ class Twisters:
         self._of_python.gauss_next = spare
 
     def seed(self, key: int) -> None:
-        """As `Generators.seed` does."""
+        """Gives the three generators the seeds that `Generators.seed` derives from `key`."""
         with self._bits.lock:
             for_torch, self._spare[:] = self._pair.seed(key), _NO_SPARE
         self._of_python.gauss_next = None
@@ -94,7 +89,7 @@ def _global_twisters(bits: object) -> Twisters | None:
 
 
 def _checked_offsets() -> tuple[int, int]:
-    """Those of NumPy's spare and of Python's twister, in their objects."""
+    """Where NumPy's spare and Python's twister lie in their objects. Raises `ValueError`."""
     of_numpy, of_python = np.random.RandomState(bits := np.random.MT19937(0)), random.Random(0)
     of_numpy.standard_normal()
     *words, position = of_python.getstate()[1]

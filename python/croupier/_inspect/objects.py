@@ -49,6 +49,10 @@ class Reach(IntEnum):
     EVERYWHERE = auto()
 
 
+def never(_: object) -> bool:
+    return False
+
+
 def reachable(
     roots: Iterable[Any], members: Callable[[Any], Iterable[Any]], depth: int = sys.maxsize
 ) -> Iterator[Any]:
@@ -64,12 +68,9 @@ def reachable(
 
 
 def held_objects(
-    holders: Iterable[Any],
-    is_wanted: Test,
-    skip: Test = lambda _: False,
-    reach: Reach = Reach.EVERYWHERE,
+    holders: Iterable[Any], is_wanted: Test, skip: Test = never, reach: Reach = Reach.EVERYWHERE
 ) -> list[Any]:
-    """The wanted objects that `holders` lead to, the near ones first. `skip` closes a way."""
+    """The wanted objects that `holders` lead to, the near ones first. `skip` prunes the walk."""
     roots = {id(each): each for each in holders}
     near = _near(roots.values(), is_wanted, skip) if reach >= Reach.NEAR else ()
     far = loading_objects(roots.values(), is_wanted, skip) if reach > Reach.NEAR else ()
@@ -78,7 +79,7 @@ def held_objects(
 
 
 def has_type(value: object, classes: type | tuple[type, ...]) -> bool:
-    """`isinstance` asks a proxy or a lazy module for its class, which runs its code."""
+    """Like `isinstance`, but it runs no code of a proxy or a lazy module to ask for its class."""
     return issubclass(type(value), classes)
 
 
@@ -97,7 +98,9 @@ def _near(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterator[Any]:
     return reachable(roots, members, _NEAR_DEPTH)
 
 
-def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterator[Any]:
+def loading_objects(
+    roots: Iterable[Any], is_wanted: Test = never, skip: Test = never
+) -> Iterator[Any]:
     """All that the roots' code can reach, short of a library's insides and of the training loop."""
     roots = list(roots)
     root_ids, probed = set(map(id, roots)), set[int]()
@@ -134,7 +137,7 @@ def loading_objects(roots: Iterable[Any], is_wanted: Test, skip: Test) -> Iterat
 
 
 def own_members(holder: Any) -> Iterable[Any]:
-    """Arrays too, which the walks leave out. Of a long container, only a few."""
+    """Its direct members, arrays included. Of a long container, it gives only a few."""
     if has_type(holder, CONTAINERS):
         return sample_members(holder) if len(holder) > _MANY else parts_of(holder)
     return _variables_of(holder) if type(holder) is FunctionType else _attributes(holder)
@@ -218,13 +221,13 @@ def _global_paths(code: CodeType) -> list[list[str]]:
 
 
 def is_users(cls: type) -> bool:
-    """A class that `exec` has made may name the built-ins as its module."""
+    """Whether the user defined the class. One that `exec` made may claim to be a built-in."""
     is_from_exec = cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
     return bool(is_from_exec) or not is_library(cls.__module__)
 
 
 def _may_load(value: Any) -> bool:
-    """Of a library's objects, only datasets, samplers and transforms take part in loading."""
+    """Whether it is the user's, or a library's dataset, sampler, container or transform."""
     return callable(value) or has_type(value, _FOR_LOADING) or is_users(type(value))
 
 

@@ -10,16 +10,14 @@ from croupier._inspect.objects import has_type, loading_objects, own_members
 
 
 def holds_shared_memory(holders: Iterable[Any]) -> bool:
-    found = loading_objects(holders, lambda _: False, lambda _: False)
-    return any(_is_shared(member) for each in found for member in own_members(each))
+    return any(_is_shared(part) for each in loading_objects(holders) for part in own_members(each))
 
 
 def _is_shared(value: Any) -> bool:
     if has_type(value, torch.Tensor):
         return bool(value.is_shared())
     if has_type(value, np.ndarray):
-        is_borrowed = value.base is not None and not has_type(
-            value.base, (np.ndarray, torch.Tensor)
-        )
-        return is_borrowed or _is_shared(value.base)
+        # Memory that belongs to neither an array nor a tensor may be a shared buffer.
+        is_owned = has_type(value.base, (type(None), np.ndarray, torch.Tensor))
+        return not is_owned or _is_shared(value.base)
     return str(type(value).__module__).startswith(("multiprocessing", "ctypes", "mmap"))
