@@ -9,7 +9,7 @@ from croupier._core import require_room
 
 
 def column_to_numpy(values: Any, name: str) -> NDArray[Any]:
-    """Refuses nulls, for which NumPy would put NaN and turn every integer into a float."""
+    """The values as an array. It refuses nulls, which would turn every integer into a float."""
     if isinstance(values, range):
         # NumPy would read it one int at a time, for minutes and deaf to Ctrl-C.
         require_room(8 * len(values), name)
@@ -46,10 +46,8 @@ def columns_of_table(table: Any) -> list[tuple[Any, Any]]:
 
 
 def _table_to_numpy(table: Any, name: str) -> NDArray[Any]:
-    keys, parts = ([pair[side] for pair in columns_of_table(table)] for side in range(2))
-    columns = [
-        column_to_numpy(part, f"{name}[{key!r}]") for key, part in zip(keys, parts, strict=True)
-    ]
+    pairs = columns_of_table(table)
+    columns = [column_to_numpy(part, f"{name}[{key!r}]") for key, part in pairs]
     dtypes = ", ".join(sorted({str(column.dtype) for column in columns}))
     if not columns or any(column.dtype.kind not in "biufc" for column in columns):
         raise TypeError(f"{name} has dtype object, from {dtypes}; give it one with astype()")
@@ -57,7 +55,7 @@ def _table_to_numpy(table: Any, name: str) -> NDArray[Any]:
     rows = np.stack(columns, axis=1)
     if rows.dtype.kind in "fc":
         exact_below = 2.0 ** (np.finfo(rows.dtype).nmant + 1)
-        for key, column in zip(keys, columns, strict=True):
+        for (key, _), column in zip(pairs, columns, strict=True):
             if column.dtype.kind in "iu" and (np.abs(column * 1.0) >= exact_below).any():
                 raise ValueError(
                     f"{name} mixes {dtypes}, which would round the integers of {key!r}; "

@@ -25,7 +25,7 @@ class Classes:
 
 
 def classes_of(labels: NDArray[Any]) -> Classes:
-    """`labels` come from `one_for_each_sample`."""
+    """Numbers the classes of `labels`, which come from `one_for_each_sample`."""
     if labels.dtype == object:
         listed = labels.tolist()
         names = sorted(set(listed))

@@ -61,7 +61,7 @@ def positive(name: str, value: Any, *, below: float = math.inf) -> int:
 
 
 def refuse_too_many(values: Any, name: str) -> None:
-    """Rust numbers these with 32 bits. Reading them first, from a `range`, could take years."""
+    """Raises if Rust's 32-bit indices cannot count them. A long `range` takes years to read."""
     if isinstance(values, Sized) and getattr(values, "ndim", 1) > 0 and len(values) >= 2**32:
         raise ValueError(f"{name} has {len(values)} items; the limit is {2**32 - 1}")
 
@@ -78,7 +78,7 @@ def is_index_vector(values: object) -> TypeGuard[torch.Tensor | NDArray[Any]]:
 
 
 def index_type_of(indices: Any) -> Any:
-    """That of the first: `int`, a NumPy scalar type, or a tensor's dtype."""
+    """The first index's type: `int`, a NumPy scalar type, or a tensor's dtype."""
     first = indices[0] if len(indices) else 0
     return first.dtype if isinstance(first, torch.Tensor) else type(first)
 

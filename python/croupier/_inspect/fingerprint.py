@@ -31,7 +31,7 @@ def fingerprint(value: Any, checksum: int = 0, depth: int = _DEEPEST) -> int:
 
 
 def _bytes_of(value: Any) -> bytes | None:
-    """None if it is made of parts."""
+    """The bytes that stand for `value`, or None if it is made of parts."""
     cls = type(value)
     if cls in _SCALARS or cls is range or cls.__module__.partition(".")[0] in _VALUE_MODULES:
         return f"{value!r},".encode()

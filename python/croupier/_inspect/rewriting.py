@@ -1,7 +1,7 @@
-"""Making a function from a changed syntax tree, to stand in for the one that the tree is of.
+"""Making a stand-in for a function from an edited copy of its syntax tree.
 
-It shares that one's globals, enclosed variables and defaults, and its tracebacks show that one's
-lines. The changed code can read more variables, whose names begin with `HIDDEN`.
+The stand-in shares the original's globals, closure and defaults, and its tracebacks show the
+original's lines. The edited code can read more variables, whose names begin with `HIDDEN`.
 """
 
 import ast
@@ -23,7 +23,7 @@ _INTROSPECTION = frozenset({"locals", "vars", "dir", "eval", "exec"})
 
 @lru_cache(maxsize=256)
 def is_rewritable(code: CodeType, definition: Definition) -> bool:
-    """Not if it could see the hidden variables, or could run on after the call has returned."""
+    """Whether it can neither see the hidden variables nor run on after the call has returned."""
     names = (each.id for each in ast.walk(definition.node) if isinstance(each, ast.Name))
     return not runs_later(code) and _INTROSPECTION.isdisjoint(names)
 
@@ -40,10 +40,8 @@ def compiled(tree: ast.FunctionDef, definition: Definition, model: CodeType) -> 
     # as the real one does, since leading underscores do not count.
     names = {each.id for each in ast.walk(tree) if isinstance(each, ast.Name)}
     hidden = sorted(name for name in names if name.startswith(HIDDEN))
-    enclosed, owner = (
-        ", ".join((*hidden, *model.co_freevars)),
-        "_" * 3 + (definition.class_name or ""),
-    )
+    enclosed = ", ".join((*hidden, *model.co_freevars))
+    owner = "___" + (definition.class_name or "")
     module: Any = ast.parse(f"def outer({enclosed}):\n class {owner}: pass")
     module.body[0].body[0].body = [tree]
     flags = model.co_flags & FUTURE_FLAGS
@@ -63,6 +61,6 @@ def bound(code: CodeType, model: FunctionType, hidden: Mapping[str, object]) -> 
 
 
 def with_globals(function: Any, **names: Any) -> FunctionType:
-    """A twin that finds these in place of some of its module's names."""
+    """A copy of `function` that finds `names` in place of those globals of its module."""
     code, defaults = function.__code__, function.__defaults__
     return FunctionType(code, function.__globals__ | names, None, defaults, function.__closure__)

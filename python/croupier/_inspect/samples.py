@@ -3,6 +3,7 @@
 import copy
 from collections.abc import (
     Callable,
+    Hashable,
     Iterable,
     Iterator,
     Mapping,
@@ -34,14 +35,14 @@ def is_namedtuple(value: object) -> bool:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """Those in its `__dict__` and those in its slots."""
+    """Its attributes, from its `__dict__` and from its slots."""
     state: Any = object.__getstate__(value)
     parts = state if isinstance(state, tuple) else [state]
     return {name: part for each in parts if each for name, part in each.items()}
 
 
 def mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    """A copy keeps what a constructor cannot, such as a `defaultdict`'s factory."""
+    """`items` in the type of `model`. Copying keeps what a constructor loses, such as a factory."""
     cls: Any = type(model)
     if cls is dict:
         return items
@@ -88,6 +89,13 @@ def is_builtin_container(value: object) -> bool:
 
 def parts_of(container: Any) -> Iterable[Any]:
     return container.values() if isinstance(container, Mapping) else container
+
+
+def named_parts(container: Any) -> Iterable[tuple[Hashable, Any]]:
+    """Each part with its key, its field's name or its position."""
+    if isinstance(container, Mapping):
+        return container.items()
+    return zip(getattr(container, "_fields", range(len(container))), container, strict=True)
 
 
 def leaves_of(nested: Any, opens: Callable[[Any], bool] = is_container) -> Iterator[Any]:

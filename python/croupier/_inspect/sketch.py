@@ -18,7 +18,7 @@ from croupier._inspect.fingerprint import fingerprint
 from croupier._inspect.samples import attributes_of
 
 _MOST_ELEMENTS = 128
-# Between two of them, going round the array. It is prime, so that they lie in different columns.
+# The stride between sampled elements, modulo the size. A prime puts them in different columns.
 _STEP = 2_654_435_761
 # A longer list has the samples' own objects, and is one field.
 _MOST_MEMBERS = 16
@@ -80,7 +80,7 @@ def _positions(size: int) -> IndexArray:
 
 
 def checksums_of(sketch: Any) -> dict[str, int]:
-    """By the name of each field. Checkpoints store these."""
+    """A checksum for each field, by its name. Checkpoints store these."""
     return {name: fingerprint(each) for name, each in _fields(sketch, "")}
 
 

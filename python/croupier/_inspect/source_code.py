@@ -43,7 +43,7 @@ def runs_later(code: CodeType) -> bool:
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """None if there is no source, or if it has changed since the function was made."""
+    """Its syntax tree, unless the source is missing or has changed since the function was made."""
     code = function.__code__
     # Notebooks put their cells into `linecache` too.
     lines = linecache.getlines(code.co_filename, function.__globals__)

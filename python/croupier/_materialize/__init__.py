@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -10,16 +11,16 @@ from tqdm.auto import tqdm
 
 from croupier._core import require_room
 from croupier._index.seeding import Generators
-from croupier._inspect.samples import mapping_like, sequence_like
+from croupier._inspect.samples import mapping_like, named_parts, sequence_like
 from croupier._materialize.draws import (
     REREADS_OF_RARE_DRAWS,
     RereadingCollate,
     refuse_random,
     watch_of,
 )
-from croupier._materialize.fields import Part, Path, StrictCollate
+from croupier._materialize.fields import Part, StrictCollate
 from croupier._materialize.store import Store
-from croupier.collate._walk import Field
+from croupier.collate._walk import Field, Path
 from croupier.dataloader import DataLoader
 from croupier.dataset import ArrayDataset
 from croupier.dataset._array import nested_array_dataset
@@ -46,12 +47,9 @@ def materialize(
     >>> materialize([(0.5, 'a'), (1.5, 'b')])[1]
     (tensor(1.5000, dtype=torch.float64), 'b')
     """
-    is_map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    if (
-        not is_map_style
-        or isinstance(dataset, torch_data.IterableDataset)
-        or hasattr(dataset, "to_numpy")
-    ):
+    is_sized_map = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    is_stream = isinstance(dataset, torch_data.IterableDataset)
+    if not is_sized_map or is_stream or hasattr(dataset, "to_numpy"):
         raise TypeError(
             f"materialize needs a map-style dataset with a length, not {type(dataset).__name__}; "
             "for a pandas object, use ArrayDataset"
@@ -60,9 +58,9 @@ def materialize(
         raise ValueError("cannot materialize an empty dataset")
 
     with Generators().restored():
-        (model,) = _loader(dataset, batch_sampler=[[0]], collate_fn=_first)
+        (model,) = _loader(dataset, itemgetter(0), batch_sampler=[[0]])
         collate = StrictCollate.like(model)
-        (first,) = _loader(dataset, batch_sampler=[[0]], collate_fn=collate)
+        (first,) = _loader(dataset, collate, batch_sampler=[[0]])
         sample_bytes = sum(part.values.nbytes for part in first.values())
         host_bytes = sum(part.values.nbytes for part in first.values() if part.values.is_cpu)
         require_room(n * host_bytes, "the whole dataset")
@@ -74,16 +72,12 @@ def materialize(
         stores = {path: Store(part, n, rows[path]) for path, part in first.items()}
         size = max(1, min(_BYTES_PER_BATCH // max(sample_bytes, 1), _MOST_PER_BATCH))
         checked = RereadingCollate(dataset, collate, 1 if draws_often else REREADS_OF_RARE_DRAWS)
-        options = {
-            "num_workers": num_workers,
-            "collate_fn": checked,
-            "worker_init_fn": checked.start,
-        }
-        loader = _loader(dataset, batch_size=size, **options)
+        loader = _loader(
+            dataset, checked, batch_size=size, num_workers=num_workers, worker_init_fn=checked.start
+        )
         checked.start()
-        with tqdm(
-            total=n, desc=f"materialize, about {tqdm.format_sizeof(needed, 'B')}", unit=" samples"
-        ) as progress:
+        title = f"materialize, about {tqdm.format_sizeof(needed, 'B')}"
+        with tqdm(total=n, desc=title, unit=" samples") as progress:
             for start, batch in zip(range(0, n, size), loader, strict=True):
                 if start == 0:
                     _refuse_reused_buffers(first, batch)
@@ -94,16 +88,12 @@ def materialize(
     return nested_array_dataset(_arranged_like(model, stores, ()))
 
 
-def _loader(dataset: Any, **options: Any) -> DataLoader[Any]:
-    return DataLoader(dataset, generator=torch.Generator(), **options)
+def _loader(dataset: Any, collate_fn: Any, **options: Any) -> DataLoader[Any]:
+    return DataLoader(dataset, collate_fn=collate_fn, generator=torch.Generator(), **options)
 
 
 def _row_bytes(part: Part) -> int:
     return part.values.shape[1:].numel() * part.values.itemsize
-
-
-def _first(samples: list[Any]) -> Any:
-    return samples[0]
 
 
 def _probe(dataset: Any, n: int, collate: StrictCollate) -> tuple[list[dict[Path, int]], bool]:
@@ -119,9 +109,7 @@ def _probe(dataset: Any, n: int, collate: StrictCollate) -> tuple[list[dict[Path
 def _read_twice(dataset: Any, n: int, collate: StrictCollate, count: int) -> list[dict[Path, int]]:
     probed = []
     indices = [probe * (n - 1) // (count - 1) for probe in range(count)]
-    reads = iter(
-        _loader(dataset, batch_sampler=[[i] for i in indices for _ in range(2)], collate_fn=collate)
-    )
+    reads = iter(_loader(dataset, collate, batch_sampler=[[i] for i in indices for _ in range(2)]))
     for index, once, again in zip(indices, reads, reads, strict=True):
         for path, part in once.items():
             if part.first_difference(again[path]) is not None:
@@ -142,10 +130,7 @@ def _refuse_reused_buffers(alone: dict[Path, Part], batch: dict[Path, Part]) -> 
 def _arranged_like(model: Any, stores: dict[Path, Store], path: Path) -> Any:
     if path in stores:
         return stores[path].column(model)
+    parts = {key: _arranged_like(part, stores, (*path, key)) for key, part in named_parts(model)}
     if isinstance(model, Mapping):
-        items = {key: _arranged_like(part, stores, (*path, key)) for key, part in model.items()}
-        return mapping_like(model, items)
-    steps = zip(getattr(model, "_fields", range(len(model))), model, strict=True)
-    return sequence_like(
-        model, [_arranged_like(part, stores, (*path, step)) for step, part in steps]
-    )
+        return mapping_like(model, parts)
+    return sequence_like(model, list(parts.values()))

@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 
 from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
-from croupier._materialize.fields import Part, Path, StrictCollate
+from croupier._materialize.fields import Part, StrictCollate
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher
 from croupier.collate._context import CURRENT
-from croupier.collate._walk import Field
+from croupier.collate._walk import Field, Path
 
 # If a draw changes half the samples, this many reads all miss it once in a million times.
 REREADS_OF_RARE_DRAWS = 20

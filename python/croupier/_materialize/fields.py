@@ -1,6 +1,5 @@
 """Collating each field of a sample apart, and refusing any that is unlike that of sample 0."""
 
-from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +9,10 @@ import torch
 from croupier._images.pixels import is_pillow
 from croupier._inputs.numbers import NUMPY_ARRAYS
 from croupier._inspect.arrays import TORCH_DTYPES, is_dense, stacks_channels_last
+from croupier._inspect.samples import is_container
 from croupier.collate._default import NUMBER_DTYPES, default_leaf
-from croupier.collate._walk import CONTAINER, Field, walk
+from croupier.collate._walk import CONTAINER, Field, Path, walk
 from croupier.dataset._packed import ImageArray, StringArray
-
-Path = tuple[Hashable, ...]
 
 
 class Part(NamedTuple):
@@ -34,8 +32,8 @@ def _bytes_of(rows: torch.Tensor) -> torch.Tensor:
     return rows.new_empty(rows.numel()).copy_(rows.flatten()).view(torch.uint8)
 
 
-def number_type(value: Any) -> type | None:
-    """That of a list of Python numbers which all have one. An empty list counts as one of ints."""
+def _number_type(value: Any) -> type | None:
+    """The type that all the Python numbers in a list share, if any. It is `int` if empty."""
     types = set(map(type, value)) if type(value) is list else {None}
     return next(iter(types), int) if len(types) <= 1 and NUMBER_DTYPES.keys() >= types else None
 
@@ -44,11 +42,11 @@ def _may_be_ragged(value: Any) -> bool:
     if isinstance(value, torch.Tensor | np.ndarray):
         is_on_cpu = isinstance(value, np.ndarray) or value.is_cpu
         return value.ndim > 0 and is_on_cpu and not stacks_channels_last(value)
-    return isinstance(value, str) or number_type(value) is not None or _is_image(value)
+    return isinstance(value, str) or _number_type(value) is not None or _is_image(value)
 
 
 def _is_image(value: Any) -> bool:
-    """A palette is not among an image's bytes."""
+    """Whether it is a Pillow image without a palette, which its bytes would leave out."""
     return is_pillow(value) and not value.mode.startswith("P")
 
 
@@ -60,10 +58,6 @@ def _is_numeric(value: Any) -> bool:
     return type(value) in NUMBER_DTYPES
 
 
-def _is_container(value: Any) -> bool:
-    return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
-
-
 def _kind(value: Any, may_be_ragged: bool) -> str:
     """What two values must share to be collated alike, whichever comes first in a batch."""
     name = type(value).__name__.replace("memmap", "ndarray")
@@ -72,13 +66,15 @@ def _kind(value: Any, may_be_ragged: bool) -> str:
         return f"{name} of dtype {value.dtype} and shape [{', '.join(map(str, sizes))}]"
     if is_pillow(value):
         return f"Pillow image of mode {value.mode}"
-    if may_be_ragged and (kind := number_type(value)):
+    if may_be_ragged and (kind := _number_type(value)):
         return f"list of {kind.__name__}"
-    return f"{name} of length {len(value)}" if _is_container(value) else name
+    return f"{name} of length {len(value)}" if is_container(value) else name
 
 
 @dataclass(frozen=True)
 class StrictCollate:
+    """Collates into one `Part` for each field, and refuses a sample that is unlike sample 0."""
+
     # For each field of sample 0: its kind, and whether its length may differ in other samples.
     kinds: dict[Path, tuple[str, bool]]
 
@@ -89,13 +85,11 @@ class StrictCollate:
         def note(column: Any, field: Field) -> Any:
             may_be_ragged = _may_be_ragged(value := column[0])
             kinds[field.path] = _kind(value, may_be_ragged), may_be_ragged
-            if (
-                _is_numeric(value)
-                or (may_be_ragged and not hasattr(value, "dtype"))
-                or isinstance(value, str)
-            ):
+            # Images and lists of numbers are the ragged kinds that have no dtype.
+            is_packed = isinstance(value, str) or (may_be_ragged and not hasattr(value, "dtype"))
+            if _is_numeric(value) or is_packed:
                 return None
-            if _is_container(value) and value:
+            if is_container(value) and value:
                 return CONTAINER
             raise TypeError(
                 f"cannot materialize {field}: found {_kind(value, False)}, but only numbers, "
@@ -121,7 +115,7 @@ class StrictCollate:
                     )
             if may_be_ragged:
                 part = _joined(column, expected)
-            elif _is_container(column[0]):
+            elif is_container(column[0]):
                 return CONTAINER
             else:
                 part = Part(default_leaf(column, field))

@@ -12,7 +12,7 @@ from croupier.dataset._packed import ImageArray, RaggedArray, StringArray
 
 
 class Store:
-    """It begins with room for the `rows` that are expected, and grows if there are more."""
+    """One field's values. It has room for the expected `rows`, and grows if there are more."""
 
     def __init__(self, first: Part, n: int, rows: int) -> None:
         self._lengths = None if first.lengths is None else np.zeros(n, np.int64)

@@ -1,6 +1,6 @@
 """A batch that is held field by field, yet reads as the list of its samples.
 
-`PadCollate`, or a rewritten `collate_fn`, so joins each field without making any sample.
+This lets `PadCollate`, or a rewritten `collate_fn`, join each field without making any sample.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ class Form(Enum):
 
 
 class _Columnar(Sequence[Any]):
-    # Collate functions look at it again and again.
+    # Sample 0 is cached, since collate functions read it again and again.
     _first: Any = None
 
     def __getitem__(self, position: Any) -> Any:
@@ -48,7 +48,7 @@ class Packed(_Columnar):
 
     def __init__(self, values: torch.Tensor, lengths: NDArray[np.int64] | None, form: Form) -> None:
         self.values, self.form = values, form
-        # Whether a result has to leave `values` to another.
+        # Whether `values` already belongs to a result, so that the next one needs a copy.
         self.is_shared = False
         self._lengths: list[int] | None = None if lengths is None else lengths.tolist()
 
@@ -73,7 +73,7 @@ class Packed(_Columnar):
         return self.values.ndim - (self._lengths is None)
 
     def taken(self, view: torch.Tensor) -> torch.Tensor:
-        """A view of `values`, to be kept. Only the first that is asked for can be no copy."""
+        """Hands out a view of `values`: as it is the first time, and as a copy after that."""
         is_copied, self.is_shared = self.is_shared, True
         return view.clone() if is_copied else view
 

@@ -1,6 +1,6 @@
 """What Croupier's loader and its collate functions tell each other.
 
-It passes around the call, so it works through any function that the user wraps them in.
+A context variable carries it, so it works through any function that the user wraps them in.
 """
 
 import warnings
@@ -29,7 +29,7 @@ class Collation:
     # How many samples `SkipNone` left out, and whether those were all.
     skipped: int = 0
     has_nothing_left: bool = False
-    # Otherwise this collates the samples that it kept once more.
+    # Collates the samples that `SkipNone` kept a second time, if there are any.
     make_again: Callable[[], Any] | None = None
 
 
@@ -44,7 +44,7 @@ def current_allocator() -> Allocator:
 
 
 def warn(message: str, topic: str | None = None) -> None:
-    """The loader gives one message for each topic, in the main process."""
+    """Warns now or, under the loader, once for each topic in the main process."""
     collation = CURRENT.get()
     if collation is None:
         warnings.warn(message, stacklevel=2)

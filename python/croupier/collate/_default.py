@@ -26,7 +26,7 @@ from croupier.collate._walk import CONTAINER, Field, refuse_none, walk
 NUMBER_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 SMALL_TENSOR_BYTES = 2**14
-# torch stacks fewer in the time that it takes to check the first, and to make their batch.
+# Below this, `torch.stack` is quicker than checking the first tensor and allocating a batch.
 _FEWEST_TENSORS = 48
 _IS_LEFT_TO_TORCH = Need.COLLATE in MISSING
 
@@ -115,7 +115,7 @@ def _stack_tensors(column: Any) -> torch.Tensor | None:
 
 
 def stack_small_tensors(out: torch.Tensor, tensors: Any, is_ragged: bool) -> bool:
-    """False if they are unlike, not contiguous, or large enough for torch's threads to help."""
+    """Stacks into `out`. False if they differ, are strided, or are large enough for threads."""
     is_small = out.nbytes <= SMALL_TENSOR_BYTES * len(tensors)
     return is_small and _core.stack_tensors(out, tensors, is_ragged)
 

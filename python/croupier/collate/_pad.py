@@ -17,7 +17,7 @@ from croupier._torch.collate_rules import collate_rule
 from croupier.collate._columnar import Packed
 from croupier.collate._default import default_leaf
 from croupier.collate._padding import pad_along
-from croupier.collate._walk import CONTAINER, Field, Leaf, refuse_none, require_batch, walk
+from croupier.collate._walk import CONTAINER, Field, Leaf, Path, refuse_none, require_batch, walk
 
 _ADVICE = "Only lists of numbers, arrays and tensors are padded; make this one of them, or drop it"
 _ADVICE_WITH_FIELDS = "To pad this field, name it in fields="
@@ -27,7 +27,6 @@ _MASK_VALUES = {"attention_mask": 0, "token_type_ids": 0, "special_tokens_mask":
 
 
 Axes = int | Sequence[int]
-Path = tuple[Hashable, ...]
 
 
 class Padded(NamedTuple):
@@ -155,9 +154,9 @@ class PadCollate:
     def _refuse_misspelt_names(
         self, present: set[Hashable], candidates: dict[Path, list[Hashable]], batch: Any
     ) -> None:
-        """A key that no sample has is allowed only if every field that can be padded has a key.
+        """Refuses a key that no sample has, unless every field that can be padded has its own.
 
-        It is then no misspelling of one of those, but a field that this dataset lacks.
+        In that case the key is no misspelling, but names a field that this dataset lacks.
         """
         for option in ("pad_value", "fields", "axis"):
             keys = getattr(self, option)
@@ -172,7 +171,7 @@ class PadCollate:
 
 
 def _require_one_sequence(padded: dict[Path, Padded], pad_value: Any, batch: Any) -> None:
-    """Tokens, their masks and their labels are rounded up together. Class scores must not be."""
+    """Raises unless the fields are tokens, masks and labels. Class scores must not be padded."""
     (first, model), *others = padded.items()
     named = pad_value.keys() if isinstance(pad_value, Mapping) else set()
     unnamed = sum(
@@ -199,11 +198,9 @@ def _has_tokens(field: Padded) -> bool:
 
 
 def is_floating(number: Any) -> bool:
-    return (
-        number.is_floating_point()
-        if torch.is_tensor(number)
-        else isinstance(number, float | np.floating)
-    )
+    if torch.is_tensor(number):
+        return number.is_floating_point()
+    return isinstance(number, float | np.floating)
 
 
 def takes_columns(collate_fn: Any) -> bool:
@@ -219,11 +216,8 @@ def _walk(batch: Any, root: Field, leaf: Leaf) -> Any:
 
 def _leaf_or_dataclass(leaf: Leaf, column: Any, field: Field) -> Any:
     first = column[0]
-    if (
-        not dataclasses.is_dataclass(first)
-        or isinstance(first, Mapping)
-        or collate_rule(type(first))
-    ):
+    is_record = dataclasses.is_dataclass(first) and not isinstance(first, Mapping)
+    if not is_record or collate_rule(type(first)):
         return leaf(column, field)
     refuse_none(column, field)
     twin = copy.copy(first)
@@ -261,6 +255,7 @@ def _number(name: str, value: Any) -> Any:
 
 
 def _names(field: Field) -> list[Hashable]:
+    """The keys and positions by which an option can name the field, the innermost first."""
     names: list[Hashable] = []
     container = field.batch[0]
     for step in field.path:

@@ -23,9 +23,7 @@ def pad_column(
     if (out := _of_like_tensors(column, sizes, width, value, is_left)) is not None:
         return out
     # Empty samples do not decide the dtype or the shape: `np.array([])` is float64.
-    filled = {position: sample for position, sample in enumerate(column) if sizes[position]} or {
-        0: column[0]
-    }
+    filled = {at: sample for at, sample in enumerate(column) if sizes[at]} or {0: column[0]}
     first = next(iter(filled.values()))
     kind = (type(first[0]) if first else int) if type(first) is list else None
     if kind in NUMBER_DTYPES and fits(value, NUMBER_DTYPES[kind]):
@@ -71,7 +69,7 @@ def pad_along(
     value: float,
     is_left: bool,
 ) -> torch.Tensor:
-    """`lengths` and `widths` have an entry for each of `axes`."""
+    """Pads the samples along `axes`. `lengths` and `widths` have an entry for each axis."""
     axis, sizes, width = axes[0], lengths[0], widths[0]
     if axes == (0,):
         return pad_column(column, field, sizes, width, value, is_left)
@@ -163,7 +161,7 @@ def _fitting(value: float, dtype: torch.dtype, field: Field) -> float:
 
 
 def fits(value: float, dtype: torch.dtype) -> bool:
-    """torch would silently wrap -100 in a uint8 tensor, or make it True in a bool one."""
+    """Whether `dtype` holds `value`. torch would silently wrap -100 in uint8, or make it True."""
     if dtype.is_floating_point or dtype.is_complex:
         return not torch.finfo(dtype).max < abs(value) < float("inf")
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)

@@ -1,12 +1,12 @@
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
-from croupier._inspect.samples import parts_of
+from croupier._inspect.samples import named_parts, parts_of
 from croupier.collate._context import CURRENT, warn
 from croupier.collate._default import default_collate
-from croupier.collate._walk import Field, require_batch
+from croupier.collate._walk import Field, Path, require_batch
 
 # Before this many, a run of unreadable files could pass for an optional field.
 _FEWEST_TO_REFUSE = 16
@@ -84,10 +84,8 @@ def _holds_none(value: object) -> bool:
     return is_nested and any(map(_holds_none, members))
 
 
-def _path_to_none(value: object) -> tuple[Hashable, ...]:
+def _path_to_none(value: object) -> Path:
     if (parts := _parts(value)) is None:
         return ()
-    names = parts if isinstance(parts, Mapping) else getattr(parts, "_fields", range(len(parts)))
-    members = parts_of(parts)
-    name, part = next(pair for pair in zip(names, members, strict=True) if _holds_none(pair[1]))
+    name, part = next(pair for pair in named_parts(parts) if _holds_none(pair[1]))
     return (name, *_path_to_none(part))

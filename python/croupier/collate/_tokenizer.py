@@ -21,7 +21,7 @@ _SETTINGS = ("model_input_names", "pad_token_id", "pad_token_type_id", "padding_
 
 
 class TokenizerCollate(PadCollate):
-    """It reads the tokenizer at each batch, since people set its pad token and side later."""
+    """`PadCollate.for_tokenizer`. It reads the pad token and side anew, as people set them late."""
 
     def __init__(self, tokenizer: Any, multiple_of: int, fields: Iterable[str] | None) -> None:
         if not hasattr(tokenizer, "model_input_names"):
@@ -39,17 +39,7 @@ class TokenizerCollate(PadCollate):
                 "the tokenizer has no pad token; set one, as in "
                 "tokenizer.pad_token = tokenizer.eos_token"
             )
-        tokens = tokenizer.model_input_names[0]
-        if not isinstance(first, Mapping) or tokens not in first:
-            found = (
-                f"the keys {list(first)}" if isinstance(first, Mapping) else type(first).__name__
-            )
-            raise ValueError(f"a sample needs the key {tokens!r}, but sample 0 has {found}")
-        if any(np.ndim(token) for token in first[tokens][:1]):
-            raise ValueError(
-                f"{tokens!r} of sample 0 has shape {tuple(np.shape(first[tokens]))}, but one text "
-                "has one axis; tokenize it without return_tensors"
-            )
+        _require_one_text(first, tokens := tokenizer.model_input_names[0])
         values = {
             tokens: tokenizer.pad_token_id,
             "attention_mask": 0,
@@ -59,9 +49,7 @@ class TokenizerCollate(PadCollate):
         }
         keys = list(first)
         given = dict(zip(keys, mapping_columns(batch, keys, Field(batch)), strict=True))
-        values |= dict.fromkeys(
-            self._sequences_among(given, tokens) - values.keys(), _IGNORED_LABEL
-        )
+        values = dict.fromkeys(self._sequences_among(given, tokens), _IGNORED_LABEL) | values
         values = {name: value for name, value in values.items() if name in first}
         padded = PadCollate(
             values,
@@ -109,6 +97,17 @@ class TokenizerCollate(PadCollate):
         return labels
 
 
+def _require_one_text(first: Any, tokens: str) -> None:
+    if not isinstance(first, Mapping) or tokens not in first:
+        found = f"the keys {list(first)}" if isinstance(first, Mapping) else type(first).__name__
+        raise ValueError(f"a sample needs the key {tokens!r}, but sample 0 has {found}")
+    if any(np.ndim(token) for token in first[tokens][:1]):
+        raise ValueError(
+            f"{tokens!r} of sample 0 has shape {tuple(np.shape(first[tokens]))}, but one text "
+            "has one axis; tokenize it without return_tensors"
+        )
+
+
 def _lengths(column: Any) -> list[int]:
     return column.lengths if type(column) is Packed else list(map(len, column))
 
@@ -128,7 +127,7 @@ def _numbers_of(column: Any, is_padded: bool) -> Any:
 
 
 def _with_dtype_of_list(column: Any, sample: Any, is_converted: bool) -> Any:
-    """transformers makes tensors from lists. If the ids are an array, all fields become lists."""
+    """`column` in the dtype of transformers, which turns all fields to lists if ids are arrays."""
     if not isinstance(column, torch.Tensor) or column.dtype == torch.bool:
         return column
     if isinstance(sample, torch.Tensor) and sample.shape == (1,) and not is_converted:

@@ -11,12 +11,15 @@ from croupier.collate._context import describe_sample
 # A leaf function returns this for a column of containers, so that the walk descends into them.
 CONTAINER: Any = object()
 
+# The keys, names and positions that lead from a sample to one of its fields.
+Path = tuple[Hashable, ...]
+
 
 class Field(NamedTuple):
     """Where a column comes from."""
 
     batch: Sequence[Any]
-    path: tuple[Hashable, ...] = ()
+    path: Path = ()
     advice: str = "To pad samples to equal size, pass collate_fn=croupier.PadCollate()"
 
     def inner(self, step: Hashable) -> "Field":
@@ -42,7 +45,7 @@ Leaf = Callable[[Any, Field], Any]
 
 
 def walk(column: Any, field: Field, leaf: Leaf) -> Any:
-    """The first sample picks the rule, as in torch."""
+    """Collates `column`, with `leaf` for each field. As in torch, sample 0 picks the rule."""
     collated = leaf(column, field)
     if collated is not CONTAINER:
         return collated
@@ -53,7 +56,11 @@ def walk(column: Any, field: Field, leaf: Leaf) -> Any:
         items = {key: walk(values, field.inner(key), leaf) for key, values in columns}
         return mapping_like(first, items)
     if not isinstance(first, Sequence):
-        refuse_type(column, field)
+        refuse_none(column, field)
+        raise TypeError(
+            f"cannot collate {field}: a batch must contain tensors, NumPy arrays, numbers, "
+            f"strings, dicts or lists; found {type(first)} in {field.sample(0)}"
+        )
     names = first._fields if is_namedtuple(first) else range(len(first))  # type: ignore[attr-defined]
     columns = zip(names, _sequence_columns(column, field), strict=False)
     return collated_sequence(
@@ -73,7 +80,7 @@ def _sequence_columns(column: Any, field: Field) -> Iterable[Any]:
         is_sized = [isinstance(each, Sized) and getattr(each, "ndim", 1) > 0 for each in column]
         position = is_sized.index(False)
         field.refuse_unequal("length", [len(column[at]) for at in range(position)])
-        refuse_mixed_types(column, field, position)
+        _refuse_mixed_types(column, field, position)
     if not is_namedtuple(column[0]) and lengths.count(lengths[0]) < len(lengths):
         field.refuse_unequal("length", lengths)
     return zip(*column, strict=False)
@@ -92,26 +99,23 @@ def mapping_columns(column: Any, keys: list[Hashable], field: Field) -> list[Any
             try:
                 _ = [sample[key] for key in keys]
             except (TypeError, IndexError):
-                refuse_mixed_types(column, field, position)
+                _refuse_mixed_types(column, field, position)
             continue
         # A `defaultdict` would invent a value for a missing key.
         for key in () if hasattr(type(sample), "__missing__") else keys:
             if key not in sample:
-                raise _missing_key(key, field, position)
+                error = KeyError(key)
+                error.add_note(
+                    f"{field.sample(position)} lacks this key in {field}, but "
+                    f"{field.sample(0)} has it"
+                )
+                raise error
         for key in (key for key in sample if key not in column[0]):
             raise ValueError(
                 f"cannot collate {field}: {field.sample(position)} has the key {key!r}, but "
                 f"{field.sample(0)} lacks it; give every sample the same keys"
             )
     return [[sample[key] for sample in column] for key in keys]
-
-
-def _missing_key(key: object, field: Field, position: int) -> KeyError:
-    error = KeyError(key)
-    error.add_note(
-        f"{field.sample(position)} lacks this key in {field}, but {field.sample(0)} has it"
-    )
-    return error
 
 
 def refuse_none(column: Any, field: Field, error: type[Exception] = TypeError) -> None:
@@ -123,15 +127,7 @@ def refuse_none(column: Any, field: Field, error: type[Exception] = TypeError) -
             ) from None
 
 
-def refuse_type(column: Any, field: Field) -> NoReturn:
-    refuse_none(column, field)
-    raise TypeError(
-        f"cannot collate {field}: a batch must contain tensors, NumPy arrays, numbers, strings, "
-        f"dicts or lists; found {type(column[0])} in {field.sample(0)}"
-    )
-
-
-def refuse_mixed_types(column: Any, field: Field, position: int) -> NoReturn:
+def _refuse_mixed_types(column: Any, field: Field, position: int) -> NoReturn:
     raise TypeError(
         f"cannot collate {field}: {field.sample(0)} is of type {type(column[0]).__name__}, but "
         f"{field.sample(position)} is of type {type(column[position]).__name__}"

@@ -1,9 +1,8 @@
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch.utils.data as torch_data
 
-from croupier._inspect.samples import leaves_of, map_leaves
+from croupier._inspect.samples import is_container, leaves_of, map_leaves, parts_of
 from croupier.dataset._as_column import as_column
 from croupier.dataset._memmaps import MapsByPath
 
@@ -39,8 +38,11 @@ class ArrayDataset(MapsByPath, torch_data.Dataset[Any]):
                 )
         if len(columns) == 1 and isinstance(arrays[0], dict):
             arrays = named_columns = arrays[0]
-        self.arrays = arrays if named_columns else tuple(arrays.values())
-        self._is_flat = not any(isinstance(array, dict) for array in arrays.values())
+        self._hold(arrays if named_columns else tuple(arrays.values()))
+
+    def _hold(self, arrays: Any) -> None:
+        self.arrays, is_plain = arrays, type(arrays) in (tuple, dict)
+        self._is_flat = is_plain and not any(map(is_container, parts_of(arrays)))
         self._note_files()
 
     def __len__(self) -> int:
@@ -61,8 +63,5 @@ def _rows_in(part: Any) -> int:
 
 def nested_array_dataset(arrays: Any) -> ArrayDataset:
     dataset = ArrayDataset.__new__(ArrayDataset)
-    dataset.arrays = arrays
-    parts = arrays.values() if type(arrays) is dict else arrays if type(arrays) is tuple else [()]
-    dataset._is_flat = not any(isinstance(part, Mapping | Sequence) for part in parts)
-    dataset._note_files()
+    dataset._hold(arrays)
     return dataset

@@ -76,15 +76,14 @@ def _ragged(rows: Sequence[Any], name: str) -> RaggedArray:
                 f"{name} has shape {tuple(model.shape)} in row {first}, but {tuple(array.shape)} "
                 f"in row {position}; only the first axis may differ"
             )
+    lengths = list(map(len, rows))
     if not any(map(torch.is_tensor, arrays)):
-        return RaggedArray(np.ascontiguousarray(np.concatenate(arrays)), list(map(len, rows)))
-    return RaggedArray(
-        torch.cat(list(map(torch.as_tensor, arrays))).contiguous(), list(map(len, rows))
-    )
+        return RaggedArray(np.ascontiguousarray(np.concatenate(arrays)), lengths)
+    return RaggedArray(torch.cat(list(map(torch.as_tensor, arrays))).contiguous(), lengths)
 
 
 def _refuse_lazy(values: Any, name: str) -> None:
-    """NumPy would read all of it into memory, which may be what its owner meant to avoid."""
+    """Raises for a column that is read on demand, which NumPy would load whole into memory."""
     is_in_chunks = hasattr(values, "shape") and hasattr(type(values), "chunks")
     is_subscriptable = hasattr(values, "__getitem__") and hasattr(values, "__len__")
     is_known = isinstance(values, Sequence | dict) or hasattr(values, "__array__")

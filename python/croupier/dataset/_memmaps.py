@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from croupier._inspect.samples import map_leaves
+from croupier._inspect.samples import leaves_of, map_leaves
 
 Mode = Literal["r", "r+", "c"]
 
@@ -45,10 +45,8 @@ class FileView:
     strides: tuple[int, ...]
 
     def _map(self) -> np.memmap[Any, Any]:
-        # NumPy would lengthen a writable file with zeros.
-        if (size := os.path.getsize(self.path)) < (
-            needed := self.mapping_offset + self.mapping_size
-        ):
+        size, needed = os.path.getsize(self.path), self.mapping_offset + self.mapping_size
+        if size < needed:  # NumPy would lengthen a writable file with zeros.
             raise OSError(
                 f"{self.path} has {size} bytes, but had at least {needed} when it was mapped"
             )
@@ -63,7 +61,7 @@ class FileView:
         return array
 
     def holds_the_bytes_of(self, mapping: NDArray[Any], *, in_full: bool) -> bool:
-        """A few pieces are enough to tell whether another file has taken this one's path."""
+        """Compares the file with `mapping`. A few pieces show whether the file was replaced."""
         on_disk, in_memory = self._map(), mapping.ravel("K").view(np.uint8)
         size = _BYTES_COMPARED_AT_ONCE if in_full else _BYTES_SAMPLED
         step = size if in_full else max(self.mapping_size // _SAMPLES, size)
@@ -73,7 +71,7 @@ class FileView:
 
 
 def file_view_of(array: Any, modes: Mapping[str, Mode]) -> FileView | None:
-    """None unless the file holds the array's values. `modes` says how to open each kind again."""
+    """A reference to the file that holds its values, if any. `modes` gives the new modes."""
     path, mapping = _file_of(array), memmap_behind(array)
     if path is None or not isinstance(mapping, np.memmap) or array.size == 0:
         return None
@@ -91,9 +89,8 @@ def file_view_of(array: Any, modes: Mapping[str, Mode]) -> FileView | None:
 
 def _file_of(array: object) -> str | None:
     mapping = memmap_behind(array)
-    return (
-        os.fspath(mapping.filename) if isinstance(mapping, np.memmap) and mapping.filename else None
-    )
+    path = mapping.filename if isinstance(mapping, np.memmap) else None
+    return os.fspath(path) if path else None
 
 
 def _identity(path: str) -> tuple[int, int] | None:
@@ -112,13 +109,8 @@ class MapsByPath:
 
     def _note_files(self) -> None:
         """Records each file's identity, since another could replace it at the same path."""
-        self.__files: dict[str, tuple[int, int] | None] = {}
-
-        def note(array: object) -> None:
-            if path := _file_of(array):
-                self.__files[path] = _identity(path)
-
-        map_leaves(note, getattr(self, self._ARRAYS_IN))
+        paths = map(_file_of, leaves_of(getattr(self, self._ARRAYS_IN)))
+        self.__files = {path: _identity(path) for path in paths if path}
 
     def __by_path(self, array: Any, modes: tuple[Mode, ...]) -> Any:
         path = _file_of(array)

@@ -56,17 +56,13 @@ class StringArray(_EndToEnd):
     def of(strings: Iterable[str]) -> "StringArray":
         data, lengths = bytearray(), []
         for string in strings:
-            data += (encoded := encode(string))
+            # A file's name may hold a lone surrogate.
+            data += (encoded := string.encode("utf-8", "surrogatepass"))
             lengths.append(len(encoded))
         return StringArray(np.frombuffer(data, np.uint8), lengths)
 
     def _row(self, values: Any) -> str:
         return str(values, "utf-8", "surrogatepass")
-
-
-def encode(string: str) -> bytes:
-    """A file's name may hold a lone surrogate."""
-    return string.encode("utf-8", "surrogatepass")
 
 
 class ImageArray(_EndToEnd):

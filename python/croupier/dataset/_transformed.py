@@ -71,10 +71,6 @@ def _transformed(sample: Any, field: Any, transform: Callable[[Any], Any]) -> An
             raise TypeError(f"field is {field!r}, but a sample is a {type(sample).__name__}")
         field = sample._fields.index(field)  # type: ignore[attr-defined]
     parts[field] = transform(parts[field])
-    return (
-        tuple(parts)
-        if type(sample) is tuple
-        else parts
-        if type(sample) is list
-        else sequence_like(sample, parts)
-    )
+    if type(sample) is tuple:
+        return tuple(parts)
+    return parts if type(sample) is list else sequence_like(sample, parts)

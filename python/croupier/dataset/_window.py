@@ -25,7 +25,7 @@ class WindowDataset(MapsByPath, torch_data.Dataset[Any]):
 
     _ARRAYS_IN = "array"
     groups: Any = None
-    # What the starts were worked out from, and they themselves.
+    # The `groups`, `length` and `stride` last seen, and the starts that they give.
     _known_starts: tuple[Any, int, int, NDArray[np.int64]] | None = None
 
     def __init__(self, array: Any, length: int, *, stride: int = 1, groups: Any = None) -> None:
@@ -64,9 +64,7 @@ def _ends_of_series(groups: Any, rows: int) -> NDArray[np.int64]:
         raise ValueError(
             f"groups has shape {np.shape(groups)}; it needs one id for each of {rows} rows"
         )
-    ids = (
-        as_numpy(groups) if isinstance(groups, torch.Tensor) else column_to_numpy(groups, "groups")
-    )
+    ids = as_numpy(groups) if torch.is_tensor(groups) else column_to_numpy(groups, "groups")
     if (missing := np.flatnonzero(ids != ids)).size:
         raise ValueError(f"groups[{missing[0]}] is missing; drop that row, or give it an id")
     ends = np.append(np.flatnonzero(ids[1:] != ids[:-1]) + 1, rows)

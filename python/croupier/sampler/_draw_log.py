@@ -19,7 +19,7 @@ class DrawLog:
         self._indices, self._weights = bytearray(), bytearray()
         # By index, or 0 if it was never drawn. Pages that are never written take no memory.
         self._last_weights = np.zeros(0)
-        # Where in the bytes the batch lies that was asked about last.
+        # The byte range of the batch that was last asked about.
         self._asked = range(0)
 
     def add(self, indices: IndexArray, weights: NDArray[np.float64], items: int) -> None:
@@ -39,7 +39,7 @@ class DrawLog:
             self._last_weights[: len(old)] = old
 
     def weights_of_batch(self, indices: IndexArray) -> NDArray[np.float64] | None:
-        """If just these were drawn in a row. A prefetched batch may since have drawn some again."""
+        """The weights of this very batch, if it is kept. Later ones may repeat its indices."""
         wanted = indices.tobytes()
         if (start := self._start_of(wanted)) < 0:
             return None

@@ -12,7 +12,7 @@ from croupier._index.cursors import ENDLESS
 from croupier._index.native import DrawingSampler
 from croupier._index.source import settings_text
 from croupier._inputs.labels import counts_for_each
-from croupier.sampler._weighted import readable_weights, weight_values
+from croupier._inputs.reals import readable_weights, weight_values
 
 
 class MixtureSampler(DrawingSampler):

@@ -22,8 +22,8 @@ from croupier._index.orders import Order
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.source import one_each_mismatch, settings_text
 from croupier._inputs.numbers import IndexArray, as_numpy, positive, refuse_mask, to_python_scalar
+from croupier._inputs.reals import as_double_vector, as_doubles
 from croupier.sampler._draw_log import DrawLog
-from croupier.sampler._reals import as_double_vector, as_doubles
 
 Numbers = Sequence[float] | torch.Tensor | ArrayLike
 
@@ -82,7 +82,7 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
 
     @cached_property
     def _tree(self) -> PriorityTree:
-        """A copy of the sampler builds its own."""
+        """Built on first use in a copy of the sampler, since a tree does not pickle."""
         return PriorityTree(self._priorities, self._alpha)
 
     @cached_property
@@ -181,7 +181,7 @@ class PrioritySampler(FollowsEpochs, Sampler[int]):
 
 
 class _LiveCursor(Cursor):
-    """It draws nothing ahead, so that every update is seen."""
+    """Draws each index only when it is asked for, so that every update is seen."""
 
     def __init__(self, sampler: PrioritySampler, draws: _Draws) -> None:
         self._sampler, self._draws = sampler, draws
@@ -225,7 +225,7 @@ class _OwnPass(_LiveCursor):
 
 
 class LiveOrder(Order):
-    """It remembers the draws that await delivery, which later priorities would not repeat."""
+    """An order that keeps its undelivered draws, since later priorities would not repeat them."""
 
     def __init__(self, sampler: PrioritySampler, key: int) -> None:
         self.sampler, self.key = sampler, key
@@ -246,7 +246,7 @@ class LiveOrder(Order):
             self.first += len(self.runs.popleft()[0])
 
     def drawn_ahead(self, position: int) -> list[Any]:
-        """Each as its index and its weight."""
+        """The draws from `position` on, as pairs of an index and its weight."""
         draws = (
             zip(indices.tolist(), weights.tolist(), strict=True) for indices, weights in self.runs
         )
@@ -258,12 +258,13 @@ class LiveOrder(Order):
 
 
 def _as_run(draws: list[Any]) -> _Run:
-    return np.array([each[0] for each in draws], np.int64), np.array(
-        [each[1] for each in draws], float
-    )
+    indices, weights = zip(*draws, strict=True)
+    return np.array(indices, np.int64), np.array(weights, float)
 
 
 class _RememberingCursor(_LiveCursor):
+    """Repeats the draws that its order has kept, and adds each new one to them."""
+
     def __init__(self, order: LiveOrder, positions: range) -> None:
         self._order, self._known = order, order.drawn_ahead(positions.start)
         super().__init__(order.sampler, _Draws(order.key, positions[len(self._known) :]))
@@ -282,13 +283,6 @@ class _PrioritySource(NativeSource):
 
     def stream(self, *, as_arrays: bool = False) -> Cursor:
         return _OwnPass(self.sampler)
-
-    def count(self) -> int | None:
-        cls = type(self.sampler)
-        is_known = all(
-            getattr(cls, name) is vars(PrioritySampler)[name] for name in ("__len__", "set_epoch")
-        )
-        return self._length() if is_known else None
 
     def _order(self, key: int, epoch: int) -> Order:
         return LiveOrder(self.sampler, key)

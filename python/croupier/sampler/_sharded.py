@@ -83,10 +83,8 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
     # Left unset, these are read when needed: a framework may start its process group later.
     @property
     def num_replicas(self) -> int:
-        count = self._num_replicas
-        return positive(
-            "num_replicas", _place_in_group()[1] if count is None else count, below=2**63
-        )
+        count = _place_in_group()[1] if self._num_replicas is None else self._num_replicas
+        return positive("num_replicas", count, below=2**63)
 
     @num_replicas.setter
     def num_replicas(self, count: int) -> None:
@@ -120,11 +118,11 @@ class ShardedSampler(torch_data.DistributedSampler[T_co]):
         vars(self).update(epoch=epoch, _promise=None)
 
     def _move_on_after(self, current_pass: Callable[[], object], epoch: int) -> None:
-        """`epoch` holds once this weak reference is dead, whichever loader reads it next."""
+        """Moves to `epoch` once the weak reference `current_pass` dies, for any loader."""
         vars(self)["_promise"] = current_pass, epoch
 
     def __getstate__(self) -> dict[str, Any]:
-        """A process group cannot be copied. The copy keeps its place in it."""
+        """Leaves out the process group, which cannot be copied. The rank within it is kept."""
         return vars(self) | {"epoch": self.epoch, "_promise": None, "group": None}
 
     def set_epoch(self, epoch: int) -> None:

@@ -62,15 +62,9 @@ class TokenBudgetBatchSampler(StreamBatchSampler):
             super().__setattr__(name, value)
 
     def _budget(self) -> tuple[int, int, int]:
-        tokens, multiple = (
-            positive("max_tokens", self.max_tokens),
-            positive("multiple_of", self.multiple_of),
-        )
-        items = (
-            ENDLESS
-            if self.max_batch_size is None
-            else positive("max_batch_size", self.max_batch_size)
-        )
+        tokens = positive("max_tokens", self.max_tokens)
+        multiple, most = positive("multiple_of", self.multiple_of), self.max_batch_size
+        items = ENDLESS if most is None else positive("max_batch_size", most)
         position = int(self.lengths.argmax())
         length = int(self.lengths[position])
         if (padded := length + -length % multiple) > tokens:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.utils.data as torch_data
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from croupier._core import Stream, check_weights
 from croupier._index.adapter import ReplayedSource, register
@@ -16,9 +15,9 @@ from croupier._index.native import FollowsEpochs, NativeSource
 from croupier._index.orders import IndexOrder, Order, one_stream
 from croupier._index.rounds import CURRENT_ROUNDS
 from croupier._index.source import Item, one_each_mismatch, settings_text
-from croupier._inputs.numbers import as_numpy, positive, to_python_scalar
+from croupier._inputs.numbers import positive, to_python_scalar
+from croupier._inputs.reals import as_double_vector, readable_weights, weight_values
 from croupier._torch.drop_in import DropIn
-from croupier.sampler._reals import as_double_vector
 
 
 class WeightedRandomSampler(torch_data.WeightedRandomSampler, FollowsEpochs, DropIn):
@@ -93,17 +92,6 @@ class _WeightedSource(NativeSource):
 def _settings(kind: str, sampler: Any) -> str:
     weights, draws = weight_values(sampler.weights), sampler.num_samples
     return settings_text(kind, weights=weights, draws=draws, replacement=sampler.replacement)
-
-
-def readable_weights(weights: Any) -> torch.Tensor:
-    """A plain, contiguous and aligned CPU tensor. It is a copy only if it has to be."""
-    tensor = as_double_vector(weights, "weights").detach().cpu().as_subclass(torch.Tensor)
-    tensor = tensor.resolve_neg().contiguous()
-    return tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor
-
-
-def weight_values(weights: Any) -> NDArray[np.float64]:
-    return as_numpy(readable_weights(weights))
 
 
 register(_TorchWeightedSource, torch_data.WeightedRandomSampler)

@@ -4,16 +4,28 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from croupier._inputs.columns import column_to_numpy
-from croupier._inputs.numbers import refuse_too_many
+from croupier._inputs.numbers import as_numpy, refuse_too_many
 
 
 def as_double_vector(values: Any, name: str) -> torch.Tensor:
-    """Shares float64 memory with `values`, as torch does, so that edits to it take effect."""
+    """A float64 vector. Like torch, it shares memory if it can, so that edits take effect."""
     if (tensor := as_doubles(values, name)).ndim != 1:
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must be one-dimensional")
     return tensor
+
+
+def readable_weights(weights: Any) -> torch.Tensor:
+    """A plain, contiguous and aligned CPU tensor. It is a copy only if it has to be."""
+    tensor = as_double_vector(weights, "weights").detach().cpu().as_subclass(torch.Tensor)
+    tensor = tensor.resolve_neg().contiguous()
+    return tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor
+
+
+def weight_values(weights: Any) -> NDArray[np.float64]:
+    return as_numpy(readable_weights(weights))
 
 
 def as_doubles(values: Any, name: str) -> torch.Tensor:
