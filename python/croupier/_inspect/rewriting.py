@@ -55,12 +55,15 @@ def bound(code: CodeType, model: FunctionType, hidden: Mapping[str, object]) -> 
     cells = dict(zip(model.__code__.co_freevars, model.__closure__ or (), strict=True))
     cells |= {name: CellType(value) for name, value in hidden.items()}
     closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
-    function = FunctionType(code, model.__globals__, None, model.__defaults__, closure)
-    function.__kwdefaults__ = model.__kwdefaults__
-    return function
+    return _like(model, code, model.__globals__, closure)
 
 
 def with_globals(function: Any, **names: Any) -> FunctionType:
     """A copy of `function` that finds `names` in place of those globals of its module."""
-    code, defaults = function.__code__, function.__defaults__
-    return FunctionType(code, function.__globals__ | names, None, defaults, function.__closure__)
+    return _like(function, function.__code__, function.__globals__ | names, function.__closure__)
+
+
+def _like(model: FunctionType, code: CodeType, names: dict[str, Any], closure: Any) -> FunctionType:
+    function = FunctionType(code, names, None, model.__defaults__, closure)
+    function.__kwdefaults__ = model.__kwdefaults__
+    return function
