@@ -153,3 +153,12 @@ def test_windows_stay_inside_a_series(stride, form):
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         WindowDataset(np.arange(4), 2, groups=groups)
+
+
+def test_groups_are_checked_against_a_replaced_array():
+    dataset = WindowDataset(np.arange(6), 2, groups=[0, 0, 0, 1, 1, 1])
+    dataset.array = np.arange(5)
+    with pytest.raises(ValueError, match="one id for each of 5 rows"):
+        dataset[3]
+    dataset.groups = [0, 0, 0, 1, 1]
+    assert [window.tolist() for window in dataset] == [[0, 1], [1, 2], [3, 4]]

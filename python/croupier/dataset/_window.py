@@ -1,5 +1,5 @@
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -25,8 +25,7 @@ class WindowDataset(MapsByPath, torch_data.Dataset[Any]):
 
     _ARRAYS_IN = "array"
     groups: Any = None
-    # The `groups`, `length` and `stride` last seen, and the starts that they give.
-    _known_starts: tuple[Any, int, int, NDArray[np.int64]] | None = None
+    _starts_in_groups: NDArray[np.int64] | None = None
 
     def __init__(self, array: Any, length: int, *, stride: int = 1, groups: Any = None) -> None:
         self.array, self.groups = as_array(array, "array"), groups
@@ -38,6 +37,13 @@ class WindowDataset(MapsByPath, torch_data.Dataset[Any]):
         if len(self) == 0:
             raise ValueError(f"length is {length}, but no series has that many rows")
         self._note_files()
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in ("array", "length", "stride", "groups"):
+                self._starts_in_groups = None
+            super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return len(self._starts())
@@ -51,12 +57,10 @@ class WindowDataset(MapsByPath, torch_data.Dataset[Any]):
     def _starts(self) -> Any:
         if self.groups is None:
             return range(0, len(self.array) - self.length + 1, self.stride)
-        known = self._known_starts
-        if known is None or known[0] is not self.groups or known[1:3] != (self.length, self.stride):
-            ends = _ends_of_series(self.groups, len(self.array))
-            starts = _starts_within(ends, self.length, min(self.stride, len(self.array)))
-            known = self._known_starts = self.groups, self.length, self.stride, starts
-        return known[3]
+        if self._starts_in_groups is None:
+            ends = _ends_of_series(self.groups, rows := len(self.array))
+            self._starts_in_groups = _starts_within(ends, self.length, min(self.stride, rows))
+        return self._starts_in_groups
 
 
 def _ends_of_series(groups: Any, rows: int) -> NDArray[np.int64]:
