@@ -86,3 +86,21 @@ def test_a_draw_leaves_its_generator_as_torch_does(generator, name):
         is_method = call != "np.random.sample()"  # That one is a function.
         assert_path(dataset_with(f"return self.x[i], {call}"), is_method, nests=False)
         break
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize(
+    ("key", "is_gathered"),
+    [
+        *[("[i, j, :, (0, 1)]", True), ("[i][j, :, (0, 1)]", True), ("[i, j, :, [1, 0]]", True)],
+        *[("[i, j, :, range(2)]", True), ("[i, j, :, True]", True), ("[i][j, :, True]", True)],
+        *[("[i, j : j + 1, (0, 1)]", True), ("[i, j, 1, 2, 0, ...]", True)],
+        *[("[True, j]", True), ("[np.True_, j]", None), ("[i, (j, 0)]", None)],
+        ("[0, ((True,) * 4, (False,) * 4, (True,) * 4), j]", None),
+    ],
+)
+def test_advanced_indexing_beside_a_samples_own_subscripts(key, is_gathered, convert):
+    """NumPy moves an advanced index's axis to the front if a slice parts it from an integer."""
+    rows = convert(np.arange(840.0).reshape(7, 3, 4, 5, 2))
+    dataset = dataset_with(f"j = self.j[i]\nreturn self.rows{key}", rows=rows, j=np.arange(7) % 3)
+    assert_path(dataset, is_gathered, nests=False)

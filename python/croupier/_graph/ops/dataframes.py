@@ -12,7 +12,7 @@ import torch
 from croupier._graph.examples import dtype_of, example_like, shape_of
 from croupier._graph.nodes import GuardFailedError
 from croupier._graph.ops.casts import EXACT_INTEGERS, cast, within
-from croupier._graph.ops.positions import positions, rows_of_windows, span_of
+from croupier._graph.ops.positions import key_in_span, positions, rows_of_windows, span_of
 from croupier._graph.ops.shapes import select
 from croupier._graph.probes import Guard, Summary
 from croupier._graph.symbols import (
@@ -86,9 +86,7 @@ def row_of(trace: Trace, table: Shared, accessor: str | None, key: Any) -> Any:
         raise UnprovenError(f"{table.name} has too few rows")
     numbers = np.arange(small.size).reshape(small.shape)
     numbering = type(small)(numbers, *small.axes)
-    first = 0 if span.window is None else slice(None, None, trace.constant(row.step))
-    if span.window and (first.step or 1) < 0:  # type: ignore[union-attr]
-        raise UnprovenError("a window runs backwards")
+    first = key_in_span(trace, row)
     key = (first, *rest) if type(key) is tuple else first
     trace.unread[table.answer, rows] = partial(trace.step, _require_rows, table, rows)
     cells = Cells(table, rows, span.window or 0, small, numbering)

@@ -51,6 +51,15 @@ def span_of(trace: Trace, key: Any) -> Span | None:
     return Span(start, last.offset - first.offset)
 
 
+def key_in_span(trace: Trace, key: Any) -> int | slice:
+    """The constant that does to the rows of `span_of(key)` what `key` does to the whole array."""
+    if type(key) is not slice:
+        return 0
+    if (step := trace.constant(key.step)) is not None and step < 1:
+        raise UnprovenError("a window runs backwards")
+    return slice(None, None, step)
+
+
 def positions(trace: Trace, array: Array) -> Register:
     """The integers of the batch, as an int64 array."""
     if array is trace.index:

@@ -15,7 +15,7 @@ from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.nodes import GuardFailedError
 from croupier._graph.ops import arrow, dataframes, hdf5, items, packed, pictures, ragged, shapes
 from croupier._graph.ops.numbers import as_array
-from croupier._graph.ops.positions import Span, integer, is_integer, positions, span_of
+from croupier._graph.ops.positions import Span, integer, is_integer, key_in_span, positions, span_of
 from croupier._graph.ops.rows import nested_rows, rows_at, rows_at_each
 from croupier._graph.probes import MISSING, Guard, is_constant
 from croupier._graph.symbols import (
@@ -157,16 +157,15 @@ def _in_shared_array(trace: Trace, source: Shared, key: Any) -> Any:
         rows = positions(trace, integer(trace, key))
         return Item.of(items.examples_in(trace, source), trace.step(_objects_at, source, rows))
     if varying == [0, 1]:
-        rest = tuple(trace.constant(parts[2:]))
-        row = _in_row(trace, rows_at(trace, source, 0, Span(integer(trace, parts[0]))), parts[1])
-        if any(type(part) is list for part in rest):
-            raise UnprovenError("it mixes a list with two other subscripts")
-        return _in_array(trace, row, (slice(None),) * (type(parts[1]) is slice) + rest)
+        row = rows_at(trace, source, 0, Span(integer(trace, parts[0])))
+        return _in_row(trace, row, tuple(parts[1:]), is_one_subscript=True)
     if len(varying) > 1:
         raise UnprovenError("several subscripts differ between samples")
     (at,) = varying
+    if type(key) is Item and type(key.example) is tuple:
+        raise UnprovenError("a tuple of subscripts differs between samples")
     if type(key) in (Array, Item, list) and key is not trace.index:
-        if not is_integer((key := as_array(trace, _not_a_tuple(key))).example):
+        if not is_integer((key := as_array(trace, key)).example):
             return rows_at_each(trace, source, key)
         parts = [key]
     before, after = trace.constant((parts[:at], parts[at + 1 :]), is_key=True)
@@ -175,44 +174,33 @@ def _in_shared_array(trace: Trace, source: Shared, key: Any) -> Any:
         raise UnprovenError("a slice has no fixed length")
     if type(key) is not tuple and span.window is None:
         return rows_at(trace, source, 0, span)
-    own = 0 if span.window is None else slice(None, None, _forward(trace, parts[at].step))
+    own = key_in_span(trace, parts[at])
     window = rows_at(trace, source, axis, span, keeps_axis=True)
     return shapes.rearranged(trace, window, operator.itemgetter((*before, own, *after)))
 
 
-def _not_a_tuple(key: Any) -> Any:
-    if type(key) is Item and type(key.example) is tuple:
-        raise UnprovenError("a tuple of subscripts differs between samples")
-    return key
-
-
 def _axes_taken(parts: list[Any]) -> int:
-    if any(type(part) is bool or (type(part) is list and np.ndim(part) != 1) for part in parts):
-        raise UnprovenError("a subscript is a mask or a nested list")
-    return sum(part is not None and part is not ... for part in parts)
-
-
-def _forward(trace: Trace, step: Any) -> Any:
-    if (step := trace.constant(step)) is not None and step < 1:
-        raise UnprovenError("a window runs backwards")
-    return step
+    """How many of an array's axes these parts of a subscript index. A mask takes all its own."""
+    indices = (np.asarray(part) for part in parts if part is not None and part is not ...)
+    return sum(each.ndim if each.dtype == np.bool_ else 1 for each in indices)
 
 
 def _objects_at(array: Any, rows: Positions) -> list[Any]:
     return list(array[rows])
 
 
-def _in_row(trace: Trace, row: Array, key: Any) -> Any:
-    """`source[one][other]`, where both differ between samples."""
+def _in_row(trace: Trace, row: Array, key: Any, *, is_one_subscript: bool = False) -> Array:
+    """`source[i][key]`, or `source[i, *key]`, where the key's first part also varies."""
     first, *rest = key if type(key) is tuple else (key,)
     if not row.is_raw_row or row.rows is None or (span := span_of(trace, first)) is None:
         raise UnprovenError("a row's subscript differs between samples")
-    rest = trace.constant(rest)
-    if any(type(part) is list for part in rest):
-        raise UnprovenError("it mixes a list with another subscript")
     array = nested_rows(trace, row.rows.lookup.source, row.rows.lookup.start, span)
-    own = [] if span.window is None else [slice(None, None, _forward(trace, first.step))]
-    return _in_array(trace, array, (*own, *rest)) if own or rest else array
+    if span.window is None and not rest:
+        return array
+    # The integers stay in the key, since they decide where NumPy puts an advanced index's axis.
+    new_axes = (None,) * (is_one_subscript + (span.window is None))
+    key = (*[0] * is_one_subscript, key_in_span(trace, first), *trace.constant(rest))
+    return shapes.rearranged(trace, array, lambda each: each[new_axes][key])
 
 
 def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
