@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from itertools import pairwise
@@ -14,15 +14,8 @@ import torch
 
 from croupier._core import Gather, GatherPlan
 from croupier._graph.errors import NotGatherableError
-from croupier._graph.lower.columns import PICKS, Column, numpy_column, tensor_column
-from croupier._graph.lower.structure import (
-    Fields,
-    Structure,
-    assembler,
-    columns_of,
-    drawing_programs,
-    is_computed,
-)
+from croupier._graph.lower.columns import PICKS, Column, column_of
+from croupier._graph.lower.structure import Fields, Structure, assembler, flattened, is_computed
 from croupier._graph.lower.tape import Profile
 from croupier._inputs.numbers import NUMPY_ARRAYS
 from croupier._torch.collate_rules import first_with_custom_rule
@@ -100,9 +93,9 @@ class CompiledDataset:
     # See `Trace`.
     need_for_workers: str | None
     fewest_samples: int
-    # A larger batch is made in pieces of so many rows.
+    # A larger batch is made in pieces of this many rows.
     piece_rows: int
-    # Whether more than an image kernel draws.
+    # Whether anything but an image kernel draws.
     has_own_draws: bool
     profiles: list[Profile]
     # The user's `collate_fn`, rewritten to take what `assembler` gives.
@@ -119,7 +112,7 @@ class CompiledDataset:
 
     @property
     def row_bytes(self) -> float:
-        """Infinite if steps make the batch, since it is then not known."""
+        """The size of one sample. It is infinite if code makes the batch, and so is unknown."""
         if is_computed(self.structure) or self.collate is not None:
             return math.inf
         return sum(math.prod(each.row_shape) * each.dtype.itemsize for each in self.columns)
@@ -137,12 +130,7 @@ class CompiledDataset:
         return all(each.is_picks for each in self.columns) and next(operands, None) is None
 
     def assembler(self) -> Callable[[list[Any]], Any] | None:
-        """The function that makes a batch of the gathered columns. None if their list is it."""
         return assembler(self.structure, self.arrays, self.context.layout is BatchLayout.COLUMNAR)
-
-
-def column_of(array: Any, path: str) -> Column:
-    return (tensor_column if type(array) is torch.Tensor else numpy_column)(array, path)
 
 
 class PlanBuilder:
@@ -160,7 +148,7 @@ class PlanBuilder:
         self._arrays: list[Any] = []
 
     def array(self, array: Any, path: str) -> PlanNode:
-        number, (column,) = self._add_arrays([(array, path)])
+        number, (column,) = self.add_columns([(array, self.column(array, path))])
         return PlanNode(number, column)
 
     def stack(
@@ -174,7 +162,9 @@ class PlanBuilder:
             raise NotGatherableError(f"{path} is empty")
         structures: tuple[Structure, ...]
         if _ARRAY_TYPES.issuperset(map(type, parts if keys is None else parts.values())):
-            (number, structures), depth, needs_type = self._add_arrays(items), 0, False
+            columns = [(array, self.column(array, name)) for array, name in items]
+            number, structures = self.add_columns(columns)
+            depth, needs_type = 0, False
         else:
             children = [plan_part(*item) for item in items]
             structures = tuple(child.structure for child in children)
@@ -189,18 +179,13 @@ class PlanBuilder:
         is_usual = sample_type in (tuple, dict) or (
             sample_type is list and self.layout is not BatchLayout.COLUMNAR
         )
-        return PlanNode(
-            number,
-            Fields(structures, keys, None if is_usual else sample_type, parts),
-            depth,
-            needs_type,
-        )
+        fields = Fields(structures, keys, None if is_usual else sample_type, parts)
+        return PlanNode(number, fields, depth, needs_type)
 
-    def _add_arrays(self, items: list[tuple[Any, str]]) -> tuple[int, tuple[Column, ...]]:
-        return self.add_columns([(array, self.column(array, path)) for array, path in items])
-
-    def add_columns(self, given: list[tuple[Any, Column | None]]) -> tuple[int, tuple[Column, ...]]:
-        """Without a column, the gather reads nothing, and says which rows a batch takes."""
+    def add_columns(
+        self, given: Sequence[tuple[Any, Column | None]]
+    ) -> tuple[int, tuple[Column, ...]]:
+        """Adds a node for these sources. For one without a column, it only says which rows."""
         self._arrays += [source for source, _ in given]
         described = [
             (_NO_BYTES, False, False)
@@ -231,9 +216,15 @@ class PlanBuilder:
             raise NotGatherableError(
                 f"default_collate_fn_map has a custom rule for {sample_type.__name__}"
             )
-        if (draws := drawing_programs(root.structure)) > 1:
+        columns, draws = [], 0
+        for part in flattened(root.structure):
+            if isinstance(part, Column):
+                columns.append(part)
+            else:
+                columns += part.columns
+                draws += part.draws
+        if draws > 1:
             raise NotGatherableError("several random datasets would take their draws in turns")
-        columns = columns_of(root.structure)
         formats = list(map(_FORMAT_OF, columns))
         gather = self.tree.finish(root.number, formats, from_dlpack_capsule)
         return CompiledDataset(

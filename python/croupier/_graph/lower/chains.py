@@ -6,7 +6,6 @@ A batch of large files is then never held at every stage, and a cache can keep a
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from croupier._cache.cache import USE
 from croupier._cache.names import NotKeptError, family_of
 from croupier._cache.results import kept_results
 from croupier._graph.lower.builder import BatchLayout
-from croupier._graph.lower.tape import Step, lowered, run
+from croupier._graph.lower.tape import Step, lowered, merged, run
 from croupier._graph.nodes import GuardFailedError, Mode, Node, Register, SourceLine
 from croupier._graph.trace import Trace
 
@@ -25,7 +24,7 @@ _SMALL_BYTES = 1024
 
 @dataclass(frozen=True)
 class Chain:
-    """Its registers are numbered anew: first its inputs, and then its steps' outputs."""
+    """Steps that run for one sample at a time. Its registers are its inputs, then their outputs."""
 
     steps: Sequence[Step]
     # For each input: whether it is a list with an object for each sample.
@@ -35,7 +34,7 @@ class Chain:
     # What the cache knows its code by. None if it is not kept.
     name: bytes | None
     # Whether only Croupier's code gets its results.
-    keeps_to_itself: bool
+    is_private: bool
     depends_on_threads: bool
 
     def __call__(self, *given: Any) -> list[list[Any]]:
@@ -57,7 +56,7 @@ class Chain:
             shared = [each for at, each in enumerate(given) if at not in varying]
             causes = self.name, shared, self.depends_on_threads and torch.get_num_threads()
             inputs, refusal = list(zip(*(given[at] for at in varying), strict=True)), use.refusal
-            results = kept_results(use, causes, inputs, make, is_lent=self.keeps_to_itself)
+            results = kept_results(use, causes, inputs, make, is_lent=self.is_private)
             use.refusal = refusal or (use.refusal and f"at {self.line}, {use.refusal}")
         return list(map(list, zip(*results, strict=True)))
 
@@ -67,11 +66,15 @@ def with_chains(trace: Trace, nodes: list[Node], kept: Register) -> list[Node]:
     reads = set(trace.costly)
     while members := _members(trace, nodes, reads):
         reads -= members.keys()
-        nodes = _joined(trace, nodes, members, kept)
+        own = list(members.values())
+        used = {kept}.union(*(node.inputs for node in nodes if node.output not in members))
+        results = [node for node in own if node.output in used]
+        nodes = merged(nodes, own, [_chain_of(trace, own, results)], results)
     return nodes
 
 
 def _members(trace: Trace, nodes: list[Node], reads: set[Register]) -> dict[Register, Node]:
+    """The nodes of the first chain, by their outputs."""
     members: dict[Register, Node] = {}
     # What needs the chain's results, and so has to come after it.
     later: set[Register] = set()
@@ -103,43 +106,22 @@ def _while_small(
     return {register: node for register, node in members.items() if register in needed}
 
 
-def _joined(
-    trace: Trace, nodes: list[Node], members: dict[Register, Node], kept: Register
-) -> list[Node]:
-    others, own = [each for each in nodes if each.output not in members], list(members.values())
-    inputs = [*dict.fromkeys(each for node in own for each in node.inputs if each not in members)]
-    needed = {kept, *(each for node in others for each in node.inputs)}
-    outputs = [each for each in members if each in needed]
-    chain = _chain_of(trace, own, inputs, outputs)
-    joined = Node(chain, tuple(inputs), trace.new_register(), Mode.EACH, chain.line)
-    parts = [
-        Node(itemgetter(at), (joined.output,), each, Mode.EACH, members[each].line)
-        for at, each in enumerate(outputs)
-    ]
-    after, before, waiting = set(members), [], []
-    for node in others:
-        if after.isdisjoint(node.inputs):
-            before.append(node)
-        else:
-            after.add(node.output)
-            waiting.append(node)
-    return [*before, joined, *parts, *waiting]
-
-
-def _chain_of(
-    trace: Trace, nodes: list[Node], inputs: list[Register], outputs: list[Register]
-) -> Chain:
-    registers = [*inputs, *(each.output for each in nodes)]
-    number_of = {register: Register(at) for at, register in enumerate(registers)}.__getitem__
+def _chain_of(trace: Trace, nodes: list[Node], results: list[Node]) -> Node:
+    made = [node.output for node in nodes]
+    inputs = tuple(
+        dict.fromkeys(each for node in nodes for each in node.inputs if each not in made)
+    )
+    number_of = {each: Register(at) for at, each in enumerate([*inputs, *made])}.__getitem__
     renumbered = [
         each._replace(inputs=tuple(map(number_of, each.inputs)), output=number_of(each.output))
         for each in nodes
     ]
     varies = tuple(any(each in node.rows for node in nodes) for each in inputs)
-    places, name = tuple(map(number_of, outputs)), None
-    if trace.context.caches and any(map(trace.costly.get, registers[len(inputs) :])):
+    outputs, name = tuple(number_of(node.output) for node in results), None
+    if trace.context.caches and any(map(trace.costly.get, made)):
         with suppress(NotKeptError):
-            name = family_of([each[:3] for each in renumbered], varies, places)
-    keeps_to_itself = trace.context.layout is not BatchLayout.COLUMNAR
+            name = family_of([each[:3] for each in renumbered], varies, outputs)
+    is_private = trace.context.layout is not BatchLayout.COLUMNAR
     steps, line = lowered(renumbered, None), nodes[0].line
-    return Chain(steps, varies, places, line, name, keeps_to_itself, trace.depends_on_threads)
+    chain = Chain(steps, varies, outputs, line, name, is_private, trace.depends_on_threads)
+    return Node(chain, inputs, trace.new_register(), Mode.EACH, line)

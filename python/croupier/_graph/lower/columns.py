@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import NDArray
 
 from croupier._graph.errors import NotGatherableError
 from croupier._graph.lower.device_rows import DeviceRows
@@ -53,12 +52,10 @@ class Column(NamedTuple):
     @lru_cache  # noqa: B019  (a column holds no data)
     def gathered_as(self) -> tuple[tuple[int, ...], int, int] | None:
         """The shape of a row in the order that the gather writes, and its DLPack code and bits."""
+        if self.device or self.is_picks:
+            return None
         code = _DLPACK_CODES.get(self.dtype, _DLPACK_UNSIGNED)
-        return (
-            None
-            if self.device or self.is_picks
-            else (self._gathered_shape, code, self.dtype.itemsize * 8)
-        )
+        return self._gathered_shape, code, self.dtype.itemsize * 8
 
     @property
     @lru_cache  # noqa: B019
@@ -93,7 +90,21 @@ def is_in_host_memory(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu
 
 
-def tensor_column(tensor: torch.Tensor, path: str) -> Column:
+def column_of(array: Any, path: str) -> Column:
+    """Describes the rows of a tensor or a NumPy array, or says why they cannot be gathered."""
+    if type(array) is torch.Tensor:
+        dtype, is_numpy, device = array.dtype, False, _checked_device(array, path)
+    elif array.dtype in TORCH_DTYPES:
+        dtype, is_numpy, device = TORCH_DTYPES[array.dtype], True, None
+    else:
+        raise NotGatherableError(f"{path} has dtype {array.dtype}, which no tensor has")
+    if not (shape := tuple(array.shape)):
+        raise NotGatherableError(f"{path} has no dimensions")
+    is_channels_last = len(shape) > 4 and stacks_channels_last(array, skip=1)
+    return _column(dtype, shape[1:], is_numpy, is_channels_last, device)
+
+
+def _checked_device(tensor: torch.Tensor, path: str) -> torch.device | None:
     if tensor.requires_grad:
         raise NotGatherableError(f"{path} requires grad")
     if not is_dense(tensor):
@@ -103,21 +114,4 @@ def tensor_column(tensor: torch.Tensor, path: str) -> Column:
     device = None if is_in_host_memory(tensor) else tensor.device
     if device is not None and device.type not in ("cpu", "cuda", "mps", "xpu", "meta"):
         raise NotGatherableError(f"{path} is on the device {device}")
-    shape = tuple(tensor.shape)
-    if not shape:
-        raise _without_rows(path)
-    is_channels_last = len(shape) > 4 and stacks_channels_last(tensor, skip=1)
-    return _column(tensor.dtype, shape[1:], False, is_channels_last, device)
-
-
-def numpy_column(array: NDArray[Any], path: str) -> Column:
-    if array.dtype not in TORCH_DTYPES:
-        raise NotGatherableError(f"{path} has dtype {array.dtype}, which no tensor has")
-    if array.ndim == 0:
-        raise _without_rows(path)
-    is_channels_last = stacks_channels_last(array, skip=1)
-    return _column(TORCH_DTYPES[array.dtype], array.shape[1:], True, is_channels_last)
-
-
-def _without_rows(path: str) -> NotGatherableError:
-    return NotGatherableError(f"{path} has no dimensions")
+    return device

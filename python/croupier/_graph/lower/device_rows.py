@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 _SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_SELECTABLE = {torch.float32, *_SIGNED_OF_SIZE.values()}
 
 
 class _Selection(NamedTuple):
-    # For each array that has rows in the batch: where in the batch one of them is, and all of them.
+    # For each array that has rows in the batch: the position of its first pick, and its rows.
     places: list[int]
     rows: Sequence[torch.Tensor]
     # Puts the rows of all the arrays, laid end to end, into the order of the batch.
@@ -19,7 +20,7 @@ class _Selection(NamedTuple):
 
 
 class DeviceRows:
-    """For one batch. Columns that take the same rows share one upload of their indices."""
+    """Selects one batch's rows. Columns that take the same rows share one upload of the indices."""
 
     def __init__(self, arrays: Sequence[torch.Tensor]) -> None:
         self._arrays = arrays
@@ -48,17 +49,13 @@ class DeviceRows:
         return source.movedim(2, -1) if is_channels_last else source
 
 
-_SELECTABLE = {torch.float32, *_SIGNED_OF_SIZE.values()}
-
-
 def _upload(
     numbers: NDArray[np.int64], rows: NDArray[np.int64], device: torch.device
 ) -> _Selection:
     is_async = device.type == "cuda"
     if numbers.min() == numbers.max():
-        return _Selection(
-            [0], [torch.from_numpy(rows.copy()).to(device, non_blocking=is_async)], None
-        )
+        indices = torch.from_numpy(rows.copy()).to(device, non_blocking=is_async)
+        return _Selection([0], [indices], None)
     order = numbers.argsort(kind="stable")
     counts = np.bincount(numbers - numbers.min())
     counts = counts[counts > 0]

@@ -10,7 +10,7 @@ from croupier._inputs.numbers import IndexArray
 from croupier._inspect.samples import is_container, leaves_of, map_leaves, parts_of
 from croupier._torch.memory import Allocator
 
-# Of one temporary. A few of them fit a core's own cache, and the allocator reuses their pages.
+# The size of one temporary. A few fit a core's own cache, and the allocator reuses their pages.
 PIECE_BYTES = 2**19
 # With fewer rows, a piece saves less than it costs to copy them in and out.
 FEWEST_ROWS = 4
@@ -30,7 +30,9 @@ def in_pieces(
         for whole, part in zip(wholes, leaves_of(piece, _has_fields), strict=True):
             whole[start : start + rows] = part
     rest = iter(wholes)
-    return map_leaves(lambda part: _like(part, next(rest)), first, _has_fields)
+    return map_leaves(
+        lambda part: tuple(next(rest)) if type(part) is tuple else next(rest), first, _has_fields
+    )
 
 
 def _has_fields(value: Any) -> bool:
@@ -55,7 +57,3 @@ def _room_for(field: Any, count: int, allocate: Allocator) -> Any:
         return []
     room = allocate((count, *field.shape[1:]), field.dtype)
     return room if field.is_contiguous() else room.as_strided(room.shape, field.stride())
-
-
-def _like(part: Any, whole: Any) -> Any:
-    return tuple(whole) if type(part) is tuple else whole

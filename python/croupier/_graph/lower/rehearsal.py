@@ -35,7 +35,7 @@ def rehearse(trace: Trace, register: Register) -> Any:
 
 
 def seconds_for_each(trace: Trace, register: Register) -> float:
-    """What its own node takes, at best."""
+    """The time that the register's own node takes for one sample, at best."""
     return _rehearsed(trace, lambda rehearsal: rehearsal.seconds(register))  # type: ignore[no-any-return]
 
 

@@ -39,7 +39,7 @@ class Leaf(NamedTuple):
 
     # The keys and positions that lead to it.
     path: tuple[Hashable, ...]
-    # Those of one sample's numbers. None if the field is a list of the samples' own objects.
+    # How many axes one sample has. None if the field is a list of the samples' own objects.
     axes: int | None
     # Whether samples that are made from the field would be just like those of `__getitem__`.
     is_exact: bool
@@ -62,15 +62,17 @@ class Computed:
 Structure = Column | Fields | Computed
 
 
-def columns_of(structure: Structure) -> list[Column]:
-    if isinstance(structure, Column):
+def flattened(structure: Structure) -> list[Column | Computed]:
+    if not isinstance(structure, Fields):
         return [structure]
-    if isinstance(structure, Computed):
-        return list(structure.columns)
-    columns: list[Column] = []
+    parts: list[Column | Computed] = []
     for part in structure.parts:
-        columns += [part] if isinstance(part, Column) else columns_of(part)
-    return columns
+        parts += flattened(part) if isinstance(part, Fields) else [part]
+    return parts
+
+
+def is_computed(structure: Structure) -> bool:
+    return Computed in map(type, flattened(structure))
 
 
 def fields_in(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Leaf]:
@@ -84,22 +86,13 @@ def fields_in(structure: Structure, path: tuple[Hashable, ...] = ()) -> list[Lea
     return [each for key, part in parts for each in fields_in(part, (*path, key))]
 
 
-def drawing_programs(structure: Structure) -> int:
-    if isinstance(structure, Fields):
-        return sum(map(drawing_programs, structure.parts))
-    return isinstance(structure, Computed) and structure.draws
-
-
-def is_computed(structure: Structure) -> bool:
-    if isinstance(structure, Fields):
-        return any(map(is_computed, structure.parts))
-    return isinstance(structure, Computed)
-
-
 def assembler(
     structure: Structure, arrays: Sequence[Any], is_columnar: bool
 ) -> Callable[[list[torch.Tensor]], Any] | None:
-    """With `is_columnar`, the result is the batch's samples, held field by field."""
+    """The function that makes a batch of the gathered columns. None if their list is the batch.
+
+    With `is_columnar`, it gives the batch's samples, held field by field.
+    """
     # Nearly every dataset is flat, and walking it would cost a tenth of the batch.
     if isinstance(structure, Computed) and all(map(_is_plain_column, structure.columns)):
         return partial(structure.program, arrays)

@@ -32,7 +32,7 @@ def run(steps: Sequence[Step], registers: list[Any]) -> None:
 
 
 def lowered(nodes: Sequence[Node], kept: Register | None) -> list[Step]:
-    """The value in `kept` outlives the tape. With None, they all do."""
+    """The steps that run the nodes. Only `kept` outlives them, or every value if it is None."""
     last_uses = {each: at for at, node in enumerate(nodes) for each in (*node.inputs, node.output)}
     temporaries = {node.output for node in nodes} - {kept} if kept is not None else set()
     steps = []
@@ -51,34 +51,36 @@ def with_draws_in_order(nodes: list[Node], new_register: Callable[[], Register])
         if len(draws) == 1 and (batched := draws[0].batched) is not None:
             nodes = [each._replace(function=batched) if each in draws else each for each in nodes]
         elif draws:
-            nodes = _with_draws_together(nodes, draws, new_register)
+            # No draw depends on another of its family: the front end makes such a pair one node.
+            iterators = [node._replace(output=new_register()) for node in draws]
+            take = render_views if mode is Mode.KERNEL else _take_in_turn
+            inputs = tuple(each.output for each in iterators)
+            joint = Node(take, inputs, new_register(), mode, draws[0].line)
+            nodes = merged(nodes, draws, [*iterators, joint], draws)
     return nodes
 
 
-def _with_draws_together(
-    nodes: list[Node], draws: list[Node], new_register: Callable[[], Register]
+def merged(
+    nodes: list[Node], members: list[Node], replacement: list[Node], results: list[Node]
 ) -> list[Node]:
-    """No draw depends on another of its family: the front end makes such a pair one node."""
-    drawn, before, after = {node.output for node in draws}, [], []
-    for node in nodes:
-        if not drawn.isdisjoint(node.inputs):
-            drawn.add(node.output)
-            after.append(node)
-        elif node not in draws:
+    """Puts `replacement` in the place of `members`, and moves all that depends on them after it.
+
+    Its last node gives a list, with the value of each of `results`.
+    """
+    replaced = {node.output for node in members}
+    waiting, before, after = set(replaced), [], []
+    for node in (each for each in nodes if each.output not in replaced):
+        if waiting.isdisjoint(node.inputs):
             before.append(node)
-    iterators = [node._replace(output=new_register()) for node in draws]
-    columns = Node(
-        render_views if draws[0].mode is Mode.KERNEL else _take_in_turn,
-        tuple(each.output for each in iterators),
-        new_register(),
-        draws[0].mode,
-        draws[0].line,
-    )
+        else:
+            waiting.add(node.output)
+            after.append(node)
+    joint = replacement[-1]
     parts = [
-        Node(itemgetter(at), (columns.output,), node.output, node.mode, node.line)
-        for at, node in enumerate(draws)
+        Node(itemgetter(at), (joint.output,), node.output, joint.mode, node.line)
+        for at, node in enumerate(results)
     ]
-    return [*before, *iterators, columns, *parts, *after]
+    return [*before, *replacement, *parts, *after]
 
 
 def _take_in_turn(*draws: Iterator[Any]) -> list[list[Any]]:
@@ -111,16 +113,16 @@ class Profile:
         }
 
     def describe(self, *, with_shares: bool) -> Iterator[str]:
-        total, by_line = sum(self._seconds) if with_shares else 0, self.seconds_by_line()
+        total, seconds = sum(self._seconds), self.seconds_by_line()
         for line, mode in sorted(self._modes.items()):
-            own = by_line[line]
-            share = f", {own / total:.0%} of the lines' time" if total else ""
+            is_shown = with_shares and total
+            share = f", {seconds[line] / total:.0%} of the lines' time" if is_shown else ""
             yield f"{line}: {mode.value}{share}"
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Two are equal if they make the same batch from the same columns."""
+    """A tape, bound to a dataset. Equal ones make the same batch from the same columns."""
 
     key: Hashable
     steps: Sequence[Step] = field(compare=False)

@@ -13,16 +13,16 @@ from croupier._images.pixels import Pixels, Source
 from croupier._torch.memory import on_heap
 from croupier.collate._context import current_allocator
 
-# Of the images that are held at one time.
+# A batch's source images are read in groups of about this size.
 _MOST_BYTES = 2**25
 
 
 class ViewPlan(NamedTuple):
     kernel: Kernel
-    # The numbers of the calls of transforms that it stands for, and of the first that draws.
+    # The numbers of the transform calls that the kernel replaces, and of the first that draws.
     calls: tuple[int, ...]
     turn: int
-    # Set if later nodes rely on it.
+    # The result's height and width, if later nodes rely on them.
     size: tuple[int, ...] | None
 
 
@@ -34,7 +34,7 @@ class View(NamedTuple):
     recycler: Recycler
 
     def batch(self, size: list[int]) -> torch.Tensor:
-        """Fresh pages would cost a third as much again as filling them."""
+        """Memory for the result. It is recycled, since fresh pages add a third to the time."""
         kernel = self.plan.kernel
         if self.plan.size not in (None, tuple(size)):
             raise GuardFailedError
@@ -46,7 +46,7 @@ class View(NamedTuple):
 
 
 def render_views(*given: View) -> list[torch.Tensor]:
-    """The batch of each."""
+    """The batch of each view. They draw in the program's order, sample by sample."""
     views = sorted(given, key=lambda view: view.plan.turn)
     images = {id(view.images): view.images for view in views}
     kernels = [(view.plan.kernel, list(images).index(id(view.images))) for view in views]
@@ -59,11 +59,8 @@ def render_views(*given: View) -> list[torch.Tensor]:
             outs = outs or list(map(View.batch, views, drawn.sizes))
             if start and [list(out.shape[2:]) for out in outs] != drawn.sizes:
                 raise GuardFailedError
-            render(
-                drawn,
-                columns,
-                outs if count == rows else [out[start : start + count] for out in outs],
-            )
+            parts = outs if count == rows else [out[start : start + count] for out in outs]
+            render(drawn, columns, parts)
             start += count
     except Exception as error:  # Pillow, or a plug-in of it, may raise anything for a file.
         raise GuardFailedError from error

@@ -9,7 +9,8 @@ import torch
 
 from croupier._graph.examples import dtype_of, example_for, shape_of
 from croupier._graph.layouts import RowLayout, View
-from croupier._graph.lower.builder import BatchLayout, PlanBuilder, column_of
+from croupier._graph.lower.builder import BatchLayout, PlanBuilder
+from croupier._graph.lower.columns import column_of
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops.positions import Span, base_positions, positions, rows_of_windows
 from croupier._graph.symbols import (
@@ -27,7 +28,7 @@ from croupier._graph.trace import Input, Trace
 def rows_at(
     trace: Trace, source: Shared, axis: int, span: Span, *, keeps_axis: bool = False
 ) -> Array:
-    """With `keeps_axis`, a single row has an axis of size 1 where a window would have its rows."""
+    """Each sample's row or window along `axis`. With `keeps_axis`, a row is a window of one."""
     column_of(source.value, source.name)
     if axis > 0:
         trace.shape(source)
@@ -35,9 +36,8 @@ def rows_at(
     view = View(0, shape[1:], strides[1:])
     if keeps_axis:
         view = View(0, (*shape[:axis], span.window or 1, *shape[axis + 1 :]), strides)
-    rows = Rows(
-        RowLookup(source, span.start), RowLayout(view, axis, span.window, is_whole=not keeps_axis)
-    )
+    layout = RowLayout(view, axis, span.window, is_whole=not keeps_axis)
+    rows = Rows(RowLookup(source, span.start), layout)
     trace.unread[rows.lookup] = partial(_read_nothing, trace, rows)
     array = lazy_rows(trace, rows, lambda: example_for(source.value, view), Memory(is_fresh=False))
     array.is_raw_row = not keeps_axis
@@ -90,9 +90,8 @@ def read(trace: Trace, rows: Rows) -> Register:
         at = base_positions(trace, affine)
     else:
         at = positions(trace, rows.lookup.start)
-    return trace.step(
-        read_rows, trace.step(reader_of, source, layout, is_setup=not source.register), at
-    )
+    reader = trace.step(reader_of, source, layout, is_setup=source.register is None)
+    return trace.step(read_rows, reader, at)
 
 
 def _read_nothing(trace: Trace, rows: Rows) -> None:
