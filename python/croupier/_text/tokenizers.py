@@ -79,7 +79,7 @@ def fault_of(tokenizer: Any) -> str | None:
 
 @contextlib.contextmanager
 def without_threads(*, even_if_asked: bool = False) -> Iterator[None]:
-    """Once its threads have run, a forked worker has to do without them, or hangs."""
+    """Keeps the backend's threads from starting, since a worker forked later could hang on them."""
     asked = os.environ.get(_PARALLELISM)
     # Changing the environment is not safe while other workers read it.
     if (asked is not None and not even_if_asked) or THREAD_INFO.get() is not None:
@@ -99,7 +99,7 @@ def settings_of(tokenizer: Any) -> tuple[Any, ...]:
 
 
 def fingerprint_of(tokenizer: Any) -> bytes:
-    """It changes with the vocabulary and the rules. The vocabulary is read only if they change."""
+    """A hash of the vocabulary and the rules. It is made anew only if a spot check has changed."""
     backend = tokenizer.backend_tokenizer
     parts = backend.normalizer, backend.pre_tokenizer, backend.post_processor
     facts = [backend, backend.get_vocab_size(False), backend.get_added_tokens_decoder()]
@@ -116,7 +116,7 @@ def fingerprint_of(tokenizer: Any) -> bytes:
 
 
 class BackendSettings(NamedTuple):
-    """A call leaves these in the backend, and they are saved with it."""
+    """The settings that a call leaves in the backend, and that are saved with it."""
 
     padding: Any
     truncation: Any
@@ -156,13 +156,12 @@ class Tokens(NamedTuple):
 def encoded(
     backend: Any, inputs: list[Any], fields: list[str], *, adds_special_tokens: bool
 ) -> Tokens:
-    """With the truncation that the backend has."""
+    """Encodes a batch with the backend's truncation, and without its padding."""
     with settings_kept(backend):
         backend.no_padding()
         encodings = backend.encode_batch_fast(inputs, add_special_tokens=adds_special_tokens)
     rows = [each for name in fields for each in map(attrgetter(ATTRIBUTES[name]), encodings)]
     lengths = _core.lengths_of(rows[: len(inputs)])
-    _core.join_numbers(
-        out := on_heap((len(fields), int(np.sum(lengths))), torch.int64), rows, int, False
-    )
+    out = on_heap((len(fields), int(np.sum(lengths))), torch.int64)
+    _core.join_numbers(out, rows, int, False)
     return Tokens(out, lengths)

@@ -12,27 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from croupier._graph.examples import (
-    ARRAY_TYPES,
-    dtype_of,
-    example_like,
-    form_of,
-    shape_of,
-)
+from croupier._graph.examples import ARRAY_TYPES, dtype_of, example_like, form_of, shape_of
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import ragged
 from croupier._graph.ops.casts import EXACT_INTEGERS, REAL_DTYPES, cast, within
 from croupier._graph.ops.numbers import as_array, refuse_unless_same_device
 from croupier._graph.ops.positions import affine_of, base_positions, is_integer
 from croupier._graph.ops.shapes import reshaped
-from croupier._graph.symbols import (
-    Affine,
-    Array,
-    Positions,
-    Shared,
-    UnprovenError,
-    is_per_sample,
-)
+from croupier._graph.symbols import Affine, Array, Positions, Shared, UnprovenError, is_per_sample
 from croupier._graph.trace import MOST_INDICES, Trace
 from croupier.collate._columnar import Form
 
@@ -88,16 +75,11 @@ def calculate(trace: Trace, function: Operator, *given: Any) -> Array:
 
 
 def _is_square(base: Any, exponent: Any) -> bool:
-    """Both libraries square an array by multiplying."""
-    is_array = (
-        type(base) is Array and type(base.example) in ARRAY_TYPES and bool(shape_of(base.example))
-    )
-    return (
-        is_array
-        and dtype_of(base.example).is_floating_point
-        and type(exponent) is int
-        and exponent == 2
-    )
+    """Whether it squares an array of floats, which both libraries do by multiplying."""
+    if type(base) is not Array or type(exponent) is not int or exponent != 2:
+        return False
+    is_array = type(base.example) in ARRAY_TYPES and bool(shape_of(base.example))
+    return is_array and dtype_of(base.example).is_floating_point
 
 
 def calculate_in_place(trace: Trace, function: Operator, array: Array, other: Any) -> Array:
@@ -174,26 +156,21 @@ def _affine(function: Operator, operands: list[Any]) -> Affine | None:
         return None
     if function in (operator.add, operator.sub):
         return Affine(affines[0].base, function(a, c), function(b, d))
-    return (
-        Affine(affines[0].base, a * d + c * b, b * d)
-        if function is operator.mul and not a * c
-        else None
-    )
+    is_linear = function is operator.mul and not a * c
+    return Affine(affines[0].base, a * d + c * b, b * d) if is_linear else None
 
 
 def _is_worked_out_later(trace: Trace, affine: Affine, result: Any) -> bool:
-    """A subscript needs only its scale and offset, so the values are computed only on demand."""
+    """Whether the values can wait until they are used. A subscript needs only scale and offset."""
     if affine.base is None:
         trace.limit_index()
-    return (
-        dtype_of(result) == torch.int64 and abs(affine.scale) < 2**20 and abs(affine.offset) < 2**60
-    )
+    is_small = abs(affine.scale) < 2**20 and abs(affine.offset) < 2**60
+    return is_small and dtype_of(result) == torch.int64
 
 
 def _affine_batch(trace: Trace, affine: Affine) -> Register:
-    return trace.step(
-        _scale, base_positions(trace, affine), affine.scale, affine.offset, bool(affine.base)
-    )
+    base = base_positions(trace, affine)
+    return trace.step(_scale, base, affine.scale, affine.offset, bool(affine.base))
 
 
 def _scale(base: Positions, scale: int, offset: int, may_overflow: bool) -> torch.Tensor:
@@ -218,7 +195,7 @@ def _in_numpy(function: Operator, dtype: torch.dtype, varying: Any, *operands: A
 def _in_python(
     function: Operator, dtype: torch.dtype, varying: Any, *operands: Any
 ) -> torch.Tensor:
-    """Python refuses any division by zero. NumPy flags none of NaN or infinity."""
+    # Python refuses any division by zero, but NumPy does not flag that of NaN or infinity.
     if function is operator.truediv and not np.asarray(operands[1]).all():
         raise GuardFailedError
     with np.errstate(all="raise"):

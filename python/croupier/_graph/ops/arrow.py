@@ -30,6 +30,7 @@ _ATTRIBUTES_READ = (
     *("_data", "_indices", "_output_all_columns"),
     *("_format_type", "_format_columns", "_format_kwargs"),
 )
+_ATTRIBUTES_KNOWN = {*_ATTRIBUTES_READ, "_info", "_split", "_indexes", "_fingerprint"}
 
 # What is known of each live table, by its id. A table never changes, and may have many chunks.
 _KNOWN: dict[int, dict[Any, Any]] = {}
@@ -37,9 +38,9 @@ _KNOWN: dict[int, dict[Any, Any]] = {}
 
 class _Column(NamedTuple):
     name: str
-    # None for text.
+    # The dtype in the buffers. None for text.
     stored: np.dtype[Any] | None
-    # Empty unless each row is a list.
+    # Up to two of the lengths that the first rows have. Empty unless each row is a list.
     lengths: tuple[int, ...]
     # What the format makes of it.
     form: Form
@@ -48,8 +49,8 @@ class _Column(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-class _Columns(Summary, tuple[_Column | str, ...]):
-    """Each column, or why it cannot be read."""
+class _Columns(Summary, tuple[_Column, ...]):
+    pass
 
 
 def is_arrow_dataset(value: Any) -> bool:
@@ -61,12 +62,8 @@ def row_of(trace: Trace, dataset: Shared, index: Array) -> dict[str, Any]:
     if fault := trace.ask(Guard.NONE, _unknown_about, dataset):
         raise UnprovenError(fault)
     namespace = trace.ask(Guard.NONE, vars, dataset)
-    table, order, has_all = (
-        trace.item(namespace, f"_{name}") for name in ("data", "indices", "output_all_columns")
-    )
-    kind, names, options = (
-        trace.item(namespace, f"_format_{name}") for name in ("type", "columns", "kwargs")
-    )
+    settings = (trace.item(namespace, name) for name in _ATTRIBUTES_READ)
+    table, order, has_all, kind, names, options = settings
     has_options = options is not None and trace.ask(Guard.EQUAL, len, options)
     if (
         kind not in (None, "numpy", "torch")
@@ -79,22 +76,15 @@ def row_of(trace: Trace, dataset: Shared, index: Array) -> dict[str, Any]:
     trace.is_memory_mapped |= trace.ask(Guard.NONE, _has_files, dataset)
     # The NumPy format widens a number in a batch, but not in a single row.
     is_batch = dataset is trace.dataset and trace.context.reads_batches
-    settings = kind, names and tuple(trace.constant(names)), has_all, is_batch
+    names = names and tuple(trace.constant(names))
     rows = positions(trace, index)
     if order is not None:
         rows = trace.step(_look_up, trace.step(_reader, order, 0, is_setup=True), rows)
-    columns = trace.ask(Guard.NONE, _columns, dataset, settings)
-    formatted = settings[1] or [each.name for each in map(_readable, columns)]
-    return {
-        each.name: _read(trace, table, each, rows, kind is not None and each.name in formatted)
-        for each in map(_readable, columns)
-    }
-
-
-def _readable(column: _Column | str) -> _Column:
-    if isinstance(column, str):
-        raise UnprovenError(column)
-    return column
+    columns = trace.ask(Guard.NONE, _columns, dataset, (kind, names, has_all, is_batch))
+    if isinstance(columns, str):
+        raise UnprovenError(columns)
+    formatted = () if kind is None else names or [each.name for each in columns]
+    return {each.name: _read(trace, table, each, rows, each.name in formatted) for each in columns}
 
 
 def _read(
@@ -120,9 +110,8 @@ def _read(
     if column.shape:
         array = ragged.fixed(trace, array)
         is_listed = column.form is Form.PYTHON
-        return array.retyped(
-            example.tolist() if is_listed else example, memory=Memory(is_fresh=is_listed)
-        )
+        example = example.tolist() if is_listed else example
+        return array.retyped(example, memory=Memory(is_fresh=is_listed))
     return packed.as_lists(trace, array) if column.form is Form.PYTHON else array
 
 
@@ -135,13 +124,7 @@ def _unknown_about(dataset: Any) -> str | None:
     for name in ("_getitem", *_ATTRIBUTES_READ):
         if not hasattr(dataset, name):
             return lacks("datasets", f"Dataset.{name}")
-    unknown = vars(dataset).keys() - {
-        *_ATTRIBUTES_READ,
-        "_info",
-        "_split",
-        "_indexes",
-        "_fingerprint",
-    }
+    unknown = vars(dataset).keys() - _ATTRIBUTES_KNOWN
     return f"Croupier does not know its attribute {min(unknown)}" if unknown else None
 
 
@@ -151,10 +134,9 @@ def _is_unpatched(dataset: Any) -> bool:
 
 
 def _has_files(dataset: Any) -> bool:
-    known = _known(dataset.data)
-    return bool(
-        known["files"] if "files" in known else known.setdefault("files", dataset.cache_files)
-    )
+    if "has_files" not in (known := _known(dataset.data)):
+        known["has_files"] = bool(dataset.cache_files)
+    return bool(known["has_files"])
 
 
 def _known(table: Any) -> dict[Any, Any]:
@@ -163,13 +145,14 @@ def _known(table: Any) -> dict[Any, Any]:
     return _KNOWN.setdefault(id(table), {})
 
 
-def _columns(dataset: Any, settings: tuple[Any, ...]) -> _Columns:
-    known, is_batch = _known(dataset.data), settings[-1]
+def _columns(dataset: Any, settings: tuple[Any, ...]) -> _Columns | str:
+    """The columns of a row under this format, or why one cannot be read."""
+    known, (*_, has_all, is_batch) = _known(dataset.data), settings
     if settings not in known:
-        shown = dataset.format["columns"] if not settings[2] else dataset.column_names
+        shown = dataset.column_names if has_all else dataset.format["columns"]
         faults = [fault for name in shown if (fault := _fault_of(dataset, name))]
         if faults or len(dataset) == 0:
-            return _Columns(faults or ["it is empty"])
+            return faults[0] if faults else "it is empty"
         # The library says what its format gives. Only the types are looked at.
         sample = dataset.__getitems__([0])[0] if is_batch else dataset[0]
         known[settings] = _Columns(_describe(dataset.data.column(n), n, sample[n]) for n in sample)
@@ -194,12 +177,12 @@ def _fault_of(dataset: Any, name: str) -> str | None:
 
 
 def _shape_of(arrow_type: Any) -> tuple[int, ...]:
-    """Empty unless it is one of the library's arrays."""
+    """The shape of an `Array2D` or its kin. It is empty for any other type."""
     return tuple(getattr(arrow_type, "shape", ()))
 
 
 def _elements(chunk: Any) -> Any:
-    """Those of arrays of one shape, end to end. None if any is missing, or is no number."""
+    """The elements of fixed-shape arrays, end to end. None if any is missing, or is no number."""
     values, count = chunk.storage, len(chunk)
     for side in _shape_of(chunk.type):
         if values.null_count or len(values := values.flatten()) != (count := count * side):

@@ -43,12 +43,8 @@ def either(trace: Trace, mask: Register, one: Any, other: Any) -> Any:
     examples = [array.example for array in arrays]
     facts = {(type(one), dtype_of(one), shape_of(one), device_of(one)) for one in examples}
     is_compact = form_of(examples[0]) is Form.PYTHON or all(map(is_contiguous, examples))
-    if (
-        len(facts) > 1
-        or not is_compact
-        or type(examples[0]) is list
-        or device_of(examples[0]).type != "cpu"
-    ):
+    is_usual = type(examples[0]) is not list and device_of(examples[0]).type == "cpu"
+    if len(facts) > 1 or not (is_compact and is_usual):
         raise UnprovenError("a branch chooses between unlike arrays")
     register = trace.step(_where, mask, *(array.register for array in arrays))
     for array in arrays:

@@ -16,7 +16,7 @@ REAL_DTYPES = {torch.bfloat16, *(each for each in TORCH_DTYPES.values() if not e
 # Up to here, a float64 holds every integer, and no other rounds to it.
 EXACT_INTEGERS = 2**53 - 1
 
-# Its methods cannot be patched.
+# The C base class of `Tensor`, whose methods cannot be patched.
 _TENSOR: Any = torch.Tensor.__base__
 _QUICKER_THAN_TO = {torch.float32: _TENSOR.float, torch.int64: _TENSOR.long}
 
@@ -73,7 +73,7 @@ def within(batch: torch.Tensor, low: float, high: float) -> torch.Tensor:
 
 
 def _as_bytes(batch: torch.Tensor) -> torch.Tensor:
-    """torch converts these with vector code, and booleans without."""
+    """Booleans as uint8, which torch converts with vector code."""
     return batch.view(torch.uint8).clamp_max(1)
 
 

@@ -15,15 +15,7 @@ from croupier._graph.ops.casts import EXACT_INTEGERS, cast, within
 from croupier._graph.ops.positions import key_in_span, positions, rows_of_windows, span_of
 from croupier._graph.ops.shapes import select
 from croupier._graph.probes import Guard, Summary
-from croupier._graph.symbols import (
-    Array,
-    Cells,
-    Item,
-    Memory,
-    Positions,
-    Shared,
-    UnprovenError,
-)
+from croupier._graph.symbols import Array, Cells, Item, Memory, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace, index_type_error
 from croupier._inspect.arrays import TORCH_DTYPES
 
@@ -65,9 +57,8 @@ def row_of(trace: Trace, table: Shared, accessor: str | None, key: Any) -> Any:
     if isinstance(span.start.example, torch.Tensor):
         raise index_type_error("a tensor")
     is_by_label = accessor in ("loc", "at") or (accessor is None and span.window is None)
-    if (is_by_label and span.window) or (
-        not accessor and not span.window and table.value.ndim == 2
-    ):
+    is_column = accessor is None and span.window is None and table.value.ndim == 2
+    if is_column or (is_by_label and span.window):
         raise UnprovenError("it takes a slice of labels, or a column for each sample")
     schema = trace.ask(Guard.RECOMPUTED, _Schema, table)
     # The dtype of a row would then depend on whether it has a missing value.
@@ -90,7 +81,7 @@ def row_of(trace: Trace, table: Shared, accessor: str | None, key: Any) -> Any:
     key = (first, *rest) if type(key) is tuple else first
     trace.unread[table.answer, rows] = partial(trace.step, _require_rows, table, rows)
     cells = Cells(table, rows, span.window or 0, small, numbering)
-    return _selected(trace, cells, lambda each: _accessed(each, accessor)[key])
+    return _selected(trace, cells, partial(part_of, accessor=accessor, key=key))
 
 
 def _require_rows(table: Any, rows: Positions) -> None:
@@ -98,18 +89,18 @@ def _require_rows(table: Any, rows: Positions) -> None:
         raise GuardFailedError
 
 
-def _accessed(owner: Any, accessor: str | None) -> Any:
-    return owner if accessor is None else getattr(owner, accessor)
+def part_of(owner: Any, accessor: str | None, key: Any) -> Any:
+    return (owner if accessor is None else getattr(owner, accessor))[key]
 
 
 def subscript(trace: Trace, cells: Cells, accessor: str | None, key: Any) -> Any:
-    """For a constant key."""
+    """`cells.<accessor>[key]`, for a constant key."""
     is_column = accessor is None and np.ndim(cells.numbering) == 2
     is_by_position = accessor in ("iloc", "iat") or (accessor is None and type(key) is slice)
     # Only the columns have the same labels in every window.
     if cells.window and is_table(cells.example) and not (is_column or is_by_position):
         raise UnprovenError("it looks up a label in a window")
-    return _selected(trace, cells, lambda each: _accessed(each, accessor)[key])
+    return _selected(trace, cells, partial(part_of, accessor=accessor, key=key))
 
 
 def rearranged(trace: Trace, cells: Cells, move: Callable[[Any], Any]) -> Any:

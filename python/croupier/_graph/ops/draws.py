@@ -31,12 +31,11 @@ def is_generator(value: Any) -> bool:
 
 
 def method_name(function: Any) -> str | None:
-    """That of a generator's method, such as `random.random` or `np.random.normal`."""
+    """Its name, if it is a generator's method, such as `random.random` or `np.random.normal`."""
     name = getattr(function, "__name__", None) if callable(function) else None
     generator = getattr(function, "__self__", None) if name in METHODS else None
-    return (
-        name if is_generator(generator) and name not in getattr(generator, "__dict__", ()) else None
-    )
+    is_method = is_generator(generator) and name not in getattr(generator, "__dict__", ())
+    return name if is_method else None
 
 
 class Request(NamedTuple):
@@ -64,7 +63,7 @@ def request_for(
     example: Any,
     generator: Any,
 ) -> Request | None:
-    """None unless one larger draw gives the same numbers. `example` is what one call has given."""
+    """The call as a request, if one larger draw gives the same numbers. `example` is its result."""
     name = "rand" if name == "rand_like" else name
     if generator is None:
         # torch's size comes last, and is a sequence wherever bounds come before it.
@@ -80,20 +79,17 @@ def request_for(
         return None
     if not all(type(each) in (int, float) for each in numbers):
         return None
-    return Request(
-        name, tuple(numbers), tuple(np.shape(example)), example.dtype if generator is None else None
-    )
+    dtype = example.dtype if generator is None else None
+    return Request(name, tuple(numbers), tuple(np.shape(example)), dtype)
 
 
 def _draw(request: Request, generator: Any, size: tuple[int, ...]) -> Any:
     if generator is None:
         return getattr(torch, request.name)(*request.arguments, size=size, dtype=request.dtype)
     draw = getattr(generator, request.name)
-    return (
-        draw(*size)
-        if request.name in ("rand", "randn")
-        else draw(*request.arguments, size=size or None)
-    )
+    if request.name in ("rand", "randn"):
+        return draw(*size)
+    return draw(*request.arguments, size=size or None)
 
 
 def draw_batch(request: Request, generator: Any, count: int) -> Any:
@@ -101,12 +97,12 @@ def draw_batch(request: Request, generator: Any, count: int) -> Any:
 
 
 def draw_each(request: Request, generator: Any, count: int) -> Iterator[Any]:
-    """The same, for where other draws come in between."""
+    """One sample's draw at each step, so that other draws can come in between."""
     return map(_draw, repeat(request, count), repeat(generator), repeat(request.size))
 
 
 def as_batch(drawn: Any) -> torch.Tensor:
-    """What either of those two has given."""
+    """The result of `draw_batch`, or the list of those of `draw_each`, as one tensor."""
     if not torch.is_tensor(drawn if type(drawn) is not list else drawn[0]):
         return torch.from_numpy(np.asarray(drawn))
     return torch.stack(drawn) if type(drawn) is list else drawn

@@ -8,7 +8,7 @@ import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from enum import Enum
-from itertools import islice, repeat
+from itertools import compress, islice, repeat
 from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any
@@ -49,7 +49,7 @@ _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, OrderedDict, Counter
 _PLAIN = _LEAVES | _CONTAINERS | set(np.sctypeDict.values()) - {np.object_}
 _ITEMS_LOOKED_AT = 8
 _DEEPEST = 4
-# A sample may span so many times its own bytes.
+# A strided sample is imitated only if it spans at most this many times its own size.
 _WIDEST_GAPS = 64
 
 
@@ -84,12 +84,7 @@ def call_for_each(
         objects_of(trace, each, is_edited=at in edited) if varies else _same_for_all(trace, each)
         for at, (each, varies) in enumerate(zip(given, is_varying, strict=True))
     ]
-    step = _calls if mode.draws else _results
-    rows = [
-        each
-        for each, varies in zip(arguments, is_varying, strict=True)
-        if varies and not mode.draws
-    ]
+    step, rows = (_calls, []) if mode.draws else (_results, list(compress(arguments, is_varying)))
     count = None if any(is_varying) else trace.batch_size()
     return trace.step(step, function, count, is_varying, *arguments, mode=mode, rows=rows)
 
@@ -112,23 +107,16 @@ def _results(*arguments: Any) -> list[Any]:
 
 
 def _same_for_all(trace: Trace, value: Any) -> Any:
-    if type(value) is not Shared:
-        return (
-            value
-            if is_constant(value) or type(value) in (FunctionType, Register)
-            else _rebuilt(trace, value)
-        )
-    if not any(
-        trace.ask(Guard.NONE, is_known, value)
-        for is_known in (is_plain, is_generator, is_tokenizer)
-    ):
-        raise UnprovenError(f"{value.name} is of type {type(value.value).__name__}, not plain data")
-    return value
-
-
-def _rebuilt(trace: Trace, container: Any) -> Register:
-    """One that the code has built of values that all samples share."""
-    build, parts = _builder_of(trace, container)
+    if type(value) is Shared:
+        kinds = is_plain, is_generator, is_tokenizer
+        if not any(trace.ask(Guard.NONE, is_kind, value) for is_kind in kinds):
+            name = type(value.value).__name__
+            raise UnprovenError(f"{value.name} is of type {name}, not plain data")
+        return value
+    if is_constant(value) or type(value) in (FunctionType, Register):
+        return value
+    # The code has built this container, of values that all samples share.
+    build, parts = _builder_of(trace, value)
     return trace.step(build, *(_same_for_all(trace, part) for part in parts))
 
 
@@ -183,7 +171,7 @@ def _copies_to_edit(trace: Trace, objects: Register) -> Register:
 
 
 def own_objects(trace: Trace, item: Item) -> Register:
-    """For code that may keep or edit them."""
+    """The objects, for code that may keep or edit them: any put-off copy is made now."""
     if not item.is_copy:
         return item.register
     return trace.map(_copies, items.checked(trace, item), trace.number_of(item))
@@ -196,12 +184,12 @@ def _only_plain(objects: list[Any]) -> list[Any]:
 
 
 def _copies(objects: list[Any], _: int) -> list[Any]:
-    """The number keeps two edited values from sharing their copies."""
+    """Shallow copies. The number keeps two edited values from sharing one step."""
     return list(map(torch.Tensor.clone if type(objects[0]) is torch.Tensor else copy.copy, objects))
 
 
 def _samples_of(trace: Trace, array: Array, is_edited: bool) -> Register:
-    """With the example's strides, on which the rounding of a sum may depend."""
+    """Splits a batch into samples with the example's strides, which can decide how a sum rounds."""
     example, rows = array.example, array.rows
     form = form_of(example)
     if form is Form.NUMPY and isinstance(example, np.ndarray) and not example.ndim:
@@ -214,16 +202,10 @@ def _samples_of(trace: Trace, array: Array, is_edited: bool) -> Register:
         return trace.step(_rows_in_place, rows.lookup.source, positions(trace, rows.lookup.start))
     register = array.register
     if not is_compact:
-        view = View.of(example)
-        strides = tuple(stride // example.itemsize for stride in view.strides)
-        span = 1 + sum(
-            (size - 1) * stride for size, stride in zip(view.shape, strides, strict=True)
-        )
-        if (
-            array.lengths
-            or min(strides) <= 0
-            or not 1 <= span / math.prod(view.shape) <= _WIDEST_GAPS
-        ):
+        _, shape, byte_strides = View.of(example)
+        strides = [stride // example.itemsize for stride in byte_strides]
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if array.lengths or min(strides) <= 0 or not 1 <= span / math.prod(shape) <= _WIDEST_GAPS:
             raise UnprovenError("an array has strides that a batch cannot imitate")
         register = trace.step(_with_strides, register, (span, *strides), len(trace.nodes))
     elif is_edited:

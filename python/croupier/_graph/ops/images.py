@@ -16,6 +16,7 @@ from croupier._graph.examples import size_of
 from croupier._graph.lower.views import View, ViewPlan
 from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops import pictures, shapes
+from croupier._graph.ops.items import map_each
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard, Summary
 from croupier._graph.symbols import Array, Item, Picture, Rendered, Shared, Transform, UnprovenError
@@ -63,20 +64,14 @@ def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
     kernel = _kernel_for(picture)
     call = call._replace(gives_tensor=not is_pillow(kernel.example))
     # A kernel takes all of an image's draws together, so no other image's may lie between them.
-    if call.draws and _last_to_draw(before.transforms) not in (
-        None,
-        _last_to_draw(trace.transforms),
-    ):
+    last_own = _last_to_draw(before.transforms)
+    if call.draws and last_own not in (None, _last_to_draw(trace.transforms)):
         raise UnprovenError("the transforms of two images would take their draws in turns")
     trace.transforms.append(call)
     trace.unread[Transform, call.number] = _refuse_unused_result
     reopen = before.reopen and partial(_real_results, trace, before.reopen, transform, call)
-    picture = replace(
-        picture,
-        transforms=(*before.transforms, call),
-        reopen=reopen,
-        original=before.original or before,
-    )
+    calls, original = (*before.transforms, call), before.original or before
+    picture = replace(before, transforms=calls, reopen=reopen, original=original)
     return _result_of(trace, picture, kernel) if call.gives_tensor else picture
 
 
@@ -86,22 +81,18 @@ def _real_results(
     if (fused := as_pure_function(trace, transform)) is None:
         raise UnprovenError("what a random transform gives is used by other code")
     trace.unread.pop((Transform, call.number), None)
-    return trace.map(_each, reopen(), fused)
-
-
-def _each(images: list[Any], transform: Fused) -> list[Any]:
-    return list(map(transform, images))
+    return trace.map(map_each, reopen(), fused)
 
 
 def as_pure_function(trace: Trace, transform: Shared) -> Register | None:
-    """None if it draws, or has code of the user's."""
+    """The fused transform, to call for each sample. None if it draws, or has the user's code."""
     call = _call_of(trace, transform)
     is_pure = not call.draws and all(call.descriptions)
     return trace.step(fuse, transform, is_setup=True) if is_pure else None
 
 
 def parts_around_own_code(trace: Trace, transform: Shared) -> list[Any] | None:
-    """What it calls one after another, if that is more than the libraries' transforms."""
+    """The callees of a `Compose` or `Lambda` that has code of the user's. None for any other."""
     name = trace.ask(Guard.NONE, _holder_of_own_code, transform)
     if name is None:
         return None
@@ -221,17 +212,14 @@ def _view(trace: Trace, plan: ViewPlan, images: Any, picture: Picture) -> Regist
     kernel = plan.kernel
     if not trace.ask(Guard.NONE, _stacks_to_tensor, type(kernel.example).__name__):
         raise UnprovenError("the transform does not end with a plain tensor")
-    taken = {
-        number for other in plans_in(trace) if other.calls != plan.calls for number in other.calls
-    }
+    others = [each for each in plans_in(trace) if each.calls != plan.calls]
+    taken = {number for other in others for number in other.calls}
     for number in plan.calls:
         trace.unread.pop((Transform, number), None)
         call = trace.transforms[number]
         if number in taken and (call.draws or call.gives_tensor):
             raise UnprovenError("two results come of one call of a transform")
-    if any(node.mode is Mode.KERNEL for node in trace.nodes) and images in trace.after_draws(
-        Mode.KERNEL
-    ):
+    if images in trace.after_draws(Mode.KERNEL):
         raise UnprovenError("an image is made of what a transform gave")
     trace.unread.pop(images, None)
     trace.is_slow_to_read |= Trait.COMPUTES in kernel.traits
@@ -271,7 +259,7 @@ def _global_generator(at: int) -> Any:
 
 
 def _recycler(_: object) -> Recycler:
-    """The argument gives each view its own."""
+    """A recycler for one view. The argument keeps two views' steps from being merged."""
     return Recycler(from_dlpack_capsule)
 
 

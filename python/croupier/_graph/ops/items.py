@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections import namedtuple
 from collections.abc import Callable
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -13,14 +13,9 @@ import numpy as np
 import torch
 
 from croupier import _core
-from croupier._graph.examples import (
-    ARRAY_TYPES,
-    dtype_of,
-    example_like,
-    shape_of,
-)
+from croupier._graph.examples import ARRAY_TYPES, dtype_of, example_like, shape_of
 from croupier._graph.nodes import SOURCES, GuardFailedError, Mode, Register
-from croupier._graph.probes import Guard, Summary, is_constant, signature
+from croupier._graph.probes import Guard, Summary, signature
 from croupier._graph.symbols import Array, Item, Memory, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
@@ -53,7 +48,7 @@ def examples_in(trace: Trace, source: Any) -> list[Any]:
 
 def _few_of(source: Any) -> list[Any]:
     if isinstance(source, dict):
-        return [value for value, _ in zip(source.values(), range(3), strict=False)]
+        return list(islice(source.values(), 3))
     return [source[at] for at in (0, len(source) // 2, -1)] if len(source) else []
 
 
@@ -119,19 +114,12 @@ def checked(trace: Trace, item: Item) -> Register:
     """The objects, for batches in which they all have the example's type."""
     if len(types := {type(each).__name__ for each in item.examples}) > 1:
         raise UnprovenError(f"a list mixes the types {' and '.join(sorted(types))}")
-    cls = type(item.example)
-    if is_constant(cls):
-        return trace.map(_of_type, item.register, cls)
-    return trace.map(_of_weak_type, item.register, weakref.ref(cls))
+    return trace.map(_of_type, item.register, weakref.ref(type(item.example)))
 
 
-def _of_weak_type(objects: list[Any], cls: Callable[[], Any]) -> list[Any]:
-    """A proof must not keep a class of the user's alive."""
-    return _of_type(objects, cls())
-
-
-def _of_type(objects: list[Any], cls: type) -> list[Any]:
-    if not _core.has_only_type(objects, cls):
+def _of_type(objects: list[Any], cls: Callable[[], Any]) -> list[Any]:
+    """`cls` is a weak reference, since a proof must not keep a class of the user's alive."""
+    if not _core.has_only_type(objects, cls()):
         raise GuardFailedError
     return objects
 
@@ -141,7 +129,7 @@ def mapped(trace: Trace, item: Item, function: Callable[..., Any], *constants: A
     if type(item.example) not in _SUBSCRIPTABLE and not _is_record(item.example):
         raise UnprovenError(f"an item is of type {type(item.example).__name__}")
     given = checked(trace, item)
-    objects = trace.step(_map, function, given, *constants, mode=Mode.EACH, rows=[given])
+    objects = trace.step(map_each, given, function, *constants, mode=Mode.EACH, rows=[given])
     examples = [function(each, *constants) for each in item.examples]
     if type(item.example) in ARRAY_TYPES:  # The result may be a view.
         return Item.of(examples, objects, memory=item.memory)
@@ -176,7 +164,7 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, tuple) and type(value).__getitem__ is tuple.__getitem__
 
 
-def _map(function: Callable[..., Any], objects: list[Any], *constants: Any) -> list[Any]:
+def map_each(objects: list[Any], function: Callable[..., Any], *constants: Any) -> list[Any]:
     return list(map(function, objects, *map(repeat, constants)))
 
 
@@ -184,12 +172,11 @@ def parts_of(trace: Trace, item: Item) -> list[Item]:
     """The items of a tuple or a list, which has the example's length in every sample."""
     if len({len(each) for each in item.examples}) > 1 or len(item.example) > MOST_UNROLLED:
         raise UnprovenError("it goes through a long or ragged list")
-    objects = trace.map(
-        _of_length, item.register, weakref.ref(type(item.example)), len(item.example)
-    )
+    cls, length = weakref.ref(type(item.example)), len(item.example)
+    objects = trace.map(_of_length, item.register, cls, length)
     return [
         Item.of([each[at] for each in item.examples], trace.map(column_of, objects, at))
-        for at in range(len(item.example))
+        for at in range(length)
     ]
 
 
@@ -223,7 +210,7 @@ def is_small(value: Any) -> bool:
 
 
 def as_array(trace: Trace, item: Item, *, as_floats: bool = False) -> Array:
-    """With `as_floats`, ints and floats may be mixed at will, since all will be made floats."""
+    """The items' numbers as one batch. With `as_floats`, ints and floats may be mixed."""
     if not all(map(is_small, item.examples)):
         raise UnprovenError("a list holds arrays that are too large to copy for one operation")
     example = map_leaves(lambda _: 1.0, item.example) if as_floats else example_like(item.example)
@@ -255,16 +242,16 @@ def _stack(trace: Trace, objects: Register, example: Any) -> Register:
 def _join_lists(
     trace: Trace, lists: Register, example: Any, kinds: set[type], as_floats: bool
 ) -> Register:
-    """The leaves of nested lists, as one tensor in which the lists of one length follow."""
+    """The leaves of nested lists, end to end. Only the outermost lists may differ in length."""
     if type(example) is tuple:
-        lists = trace.step(_map, list, lists)
+        lists = trace.step(map_each, lists, list)
     if type(example[0]) in NUMBER_DTYPES and NUMBER_DTYPES.keys() >= kinds:
         kind = float if float in kinds else type(example[0])
         return trace.step(_join_numbers, lists, kind, kind is float and not as_floats)
-    parts = trace.step(_flatten, lists)
+    parts, cls = trace.step(_flatten, lists), weakref.ref(type(example[0]))
     if type(example[0]) not in (list, tuple):
-        return _stack(trace, trace.step(_of_type, parts, type(example[0])), example[0])
-    parts = trace.step(_of_length, parts, weakref.ref(type(example[0])), len(example[0]))
+        return _stack(trace, trace.step(_of_type, parts, cls), example[0])
+    parts = trace.step(_of_length, parts, cls, len(example[0]))
     return _join_lists(trace, parts, example[0], kinds, as_floats)
 
 
@@ -273,7 +260,7 @@ def _flatten(lists: list[Any]) -> list[Any]:
 
 
 def _of_length(objects: list[Any], cls: Callable[[], Any], length: int) -> list[Any]:
-    if set(map(len, _of_weak_type(objects, cls))) != {length}:
+    if set(map(len, _of_type(objects, cls))) != {length}:
         raise GuardFailedError
     return objects
 
@@ -311,27 +298,24 @@ def _join_arrays(
     row_shape: tuple[int, ...],
     strides: tuple[int, ...] | None,
 ) -> torch.Tensor:
-    """The samples have these strides, or else are contiguous, since later nodes rely on that."""
+    """Concatenates them. Later nodes rely on their having `strides`, or being contiguous."""
     if (first := arrays[0]).shape[1:] != row_shape:
         raise GuardFailedError
     out = on_heap((int(lengths.sum()), *row_shape), dtype)
     # That copy takes only contiguous tensors, and finds out sooner than Python could.
     if strides is None and first.dtype is dtype and stack_small_tensors(out, arrays, True):
         return out
-    fits = (
-        all(map(is_contiguous, arrays))
-        if strides is None
-        else {*map(_strides_of, arrays)} == {strides}
-    )
+    if strides is None:
+        fits = all(map(is_contiguous, arrays))
+    else:
+        fits = set(map(_strides_of, arrays)) == {strides}
     if not fits:
         raise GuardFailedError
     return _fill(out, arrays, is_ragged=True)
 
 
 def is_contiguous(array: Any) -> bool:
-    return bool(
-        array.flags.c_contiguous if not isinstance(array, torch.Tensor) else array.is_contiguous()
-    )
+    return array.is_contiguous() if isinstance(array, torch.Tensor) else array.flags.c_contiguous
 
 
 def _strides_of(array: Any) -> tuple[int, ...]:

@@ -53,7 +53,7 @@ def as_lists(trace: Trace, array: Array) -> Array:
 
 
 def without_empty_rows(lengths: Positions) -> Positions:
-    """An empty list has no dtype of its own."""
+    """Refuses a batch with an empty list, which has no dtype of its own."""
     if not lengths.all():
         raise GuardFailedError
     return lengths
@@ -66,7 +66,7 @@ def join(
 
 
 def distinct_lengths(lengths: Any) -> tuple[int, ...]:
-    """Up to two, neither of them 0."""
+    """Up to two different lengths, neither of them 0."""
     return tuple(np.unique(lengths[lengths > 0])[:2].tolist())
 
 

@@ -1,6 +1,5 @@
 """Where Pillow images come from: arrays, files and Croupier's own store."""
 
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -26,7 +25,7 @@ from croupier._torch.private import lacks
 from croupier._torch.unpatched import is_from, origin_of
 from croupier.dataset._packed import ImageArray
 
-# Only whether later results are much larger depends on it.
+# A guess. It only decides whether a chain's later results count as much larger.
 _SOME_IMAGE_BYTES = 2**20
 
 
@@ -97,9 +96,8 @@ def from_objects(trace: Trace, item: Item) -> Picture:
         raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
 
     def kept_after(kernel: Kernel, steps: bytes) -> Register:
-        trace.note_costly(
-            arrays := trace.map(_as_arrays, item.register, kind, Named(kernel, steps))
-        )
+        arrays = trace.map(_as_arrays, item.register, kind, Named(kernel, steps))
+        trace.note_costly(arrays)
         return trace.step(_sources_in_arrays, arrays)
 
     if trace.context.caches and item.register in trace.after(trace.costly) - trace.after_draws():
@@ -162,9 +160,8 @@ def function_for(callee: Any) -> Callable[..., Picture] | None:
 
 def converted(trace: Trace, picture: Picture, mode: Any) -> Picture:
     """`picture.convert(mode)`."""
-    if (
-        channels := CHANNELS_OF_MODE.get(mode := trace.constant(mode))
-    ) is None or picture.transforms:
+    mode = trace.constant(mode)
+    if (channels := CHANNELS_OF_MODE.get(mode)) is None or picture.transforms:
         raise UnprovenError("it converts an image late, or to neither grey nor RGB")
     if not trace.ask(Guard.NONE, _has_pillows_convert):
         raise UnprovenError("Image.convert is patched")
@@ -233,6 +230,4 @@ def _stored_pixels(
     values: Any, offsets: Positions, rows: Positions
 ) -> Callable[[], Iterator[Source]]:
     spans = map(slice, offsets[:-1][rows].tolist(), offsets[1:][rows].tolist())
-    return partial(
-        iter, list(map(ImageArray.pixels, map(partial(operator.getitem, values), spans)))
-    )
+    return [ImageArray.pixels(values[span]) for span in spans].__iter__

@@ -97,17 +97,5 @@ ATTRIBUTES = frozenset(
     | {"name", "stem", "suffix", "parent", "parts", "width", "height", "mode"}
 )
 # With one of these, a pure function may write to an argument or a file, draw, or start a GPU.
-IMPURE_KEYWORDS = frozenset(
-    {
-        "out",
-        "inplace",
-        "in_place",
-        "copy",
-        "overwrite_input",
-        "generator",
-        "device",
-        "pin_memory",
-        "target",
-        "dst",
-    }
-)
+_IMPURE = "out inplace in_place copy overwrite_input generator device pin_memory target dst"
+IMPURE_KEYWORDS = frozenset(_IMPURE.split())

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from croupier._graph.examples import dtype_of, form_of, shape_of, size_of
+from croupier._graph.examples import dtype_of, form_of, size_of
 from croupier._graph.nodes import GuardFailedError
 from croupier._graph.ops import ragged
 from croupier._graph.ops.items import is_contiguous
@@ -36,14 +36,13 @@ def elementwise(trace: Trace, call: Call, subject: Any) -> Array:
 
 
 def reduction(trace: Trace, call: Call, subject: Any) -> Array:
-    """Of all of a sample's elements."""
+    """A reduction over all of a sample's elements."""
     array = ragged.fixed(trace, _operand(trace, call, subject))
     example, name = array.example, call.name
     is_tensor, size = torch.is_tensor(example), size_of(example)
-    # torch takes another way to the spread of a whole tensor than to that of each row.
-    if not (shape_of(example) and 1 < size <= _LONGEST_REDUCED_ROW) or (
-        is_tensor and name in ("std", "var")
-    ):
+    # torch has one algorithm for the variance of a whole tensor, and another for that of rows.
+    is_variance = is_tensor and name in ("std", "var")
+    if is_variance or not 1 < size <= _LONGEST_REDUCED_ROW:
         raise UnprovenError(f"{name} could round otherwise for a batch")
     result = call(example)
     _require_same_bits(_on_rows, name, is_tensor, dtype_of(example), size)
@@ -54,9 +53,8 @@ def _operand(trace: Trace, call: Call, subject: Any) -> Array:
     array = as_array(trace, subject)
     example = array.example
     is_usual = form_of(example) is not Form.PYTHON and dtype_of(example) in _DTYPES
-    if call.constants or not (
-        is_usual and is_contiguous(example) and getattr(example, "is_cpu", True)
-    ):
+    is_plain = is_usual and is_contiguous(example) and getattr(example, "is_cpu", True)
+    if call.constants or not is_plain:
         raise UnprovenError(f"{call.name} could round otherwise for a batch")
     if torch.is_tensor(call(example)) != torch.is_tensor(example):
         raise UnprovenError(f"{call.name} is given the other library's array")
@@ -90,13 +88,11 @@ def _require_same_bits(*case: Any) -> None:
 def _has_same_bits(
     batched: Any, operation: Any, is_tensor: bool, dtype: torch.dtype, size: int
 ) -> bool:
-    """Short rows, and rows of a reduction's own length, take any other path that a kernel has."""
+    """Whether a batch of rows of this size gets the bits that each row gets by itself."""
     shape = max(1024 // size, 32), size
     batch = torch.from_numpy(np.random.default_rng(0).lognormal(0, 1.5, shape)).to(dtype)
     function = methodcaller(operation) if isinstance(operation, str) else operation
     with silenced():
         whole = batched(operation, is_tensor, batch)
-        rows = np.array(
-            [np.asarray(function(row)) for row in (batch if is_tensor else batch.numpy())]
-        )
-    return bool(whole.numpy().tobytes() == rows.tobytes())
+        rows = [np.asarray(function(row)) for row in (batch if is_tensor else batch.numpy())]
+    return bool(whole.numpy().tobytes() == np.array(rows).tobytes())

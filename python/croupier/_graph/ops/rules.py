@@ -87,7 +87,7 @@ def to_number(trace: Trace, call: Call, subject: Any) -> Any:
 
 
 def make_contiguous(trace: Trace, call: Call, subject: Any) -> Any:
-    """Whether it copies may differ between samples, so the result may be the dataset's memory."""
+    """`contiguous` and its kin. They copy only some samples, so the result counts as a view."""
     array = as_array(trace, subject)
     result = convert(trace, call, array)
     return result.retyped(result.example, memory=array.memory)
@@ -103,14 +103,10 @@ def construct(trace: Trace, call: Call, subject: Any) -> Any:
 
 def _converted(call: Call, example: Any) -> Any:
     # Running a move to a GPU would start CUDA, which a later fork cannot survive.
-    is_to = getattr(call.function, "name", None) == "to"
-    devices = [*call.arguments] if is_to else []
+    devices: list[Any] = [*call.arguments] if call.name == "to" else []
     for device in [*devices, call.options.get("device")]:
-        if (
-            isinstance(device, str | int | torch.device)
-            and type(device) is not bool
-            and torch.device(device) != device_of(example)
-        ):
+        is_device = isinstance(device, str | int | torch.device) and type(device) is not bool
+        if is_device and torch.device(device) != device_of(example):
             raise UnprovenError("it moves numbers between devices")
     result = call(example)
     refuse_unless_same_device(example, result)
@@ -182,34 +178,23 @@ def reshape(trace: Trace, call: Call, subject: Any) -> Any:
 
 
 def _require_integers(call: Call) -> None:
-    """A string could name an order of the elements in memory."""
-    given = [
-        part for each in call.constants for part in (each if type(each) is torch.Size else [each])
-    ]
-    if not all(isinstance(each, int | np.integer | None) for each in given):
+    """Refuses other arguments, since a string could name an order of the elements in memory."""
+    if not all(isinstance(each, int | np.integer | torch.Size | None) for each in call.constants):
         raise UnprovenError("an argument is not an integer")
 
 
 def limit(trace: Trace, call: Call, subject: Any) -> Array:
-    """Each element stays, loses its sign or becomes a constant, so that nothing is rounded."""
+    """`abs`, `clamp` and their kin, which round nothing."""
     array = as_array(trace, subject)
     example, result = array.example, call(array.example)
     is_array = isinstance(example, torch.Tensor | np.ndarray) and shape_of(example)
-    is_scalar = all(
-        type(each) in (int, float, type(None)) for each in (*call.arguments, *call.options.values())
-    )
-    if not (
-        is_array
-        and is_scalar
-        and type(result) is type(example)
-        and dtype_of(result) == dtype_of(example)
-    ):
+    bounds = *call.arguments, *call.options.values()
+    is_scalar = all(type(each) in (int, float, type(None)) for each in bounds)
+    is_alike = type(result) is type(example) and dtype_of(result) == dtype_of(example)
+    if not (is_array and is_scalar and is_alike):
         raise UnprovenError("it limits a single number, or to bounds of another type")
-    options = tuple(call.options.items())
-    register = trace.step(
-        _apply, call.function, call.arguments, options, torch.is_tensor(example), array.register
-    )
-    return array.like(result, register)
+    given = call.function, call.arguments, tuple(call.options.items())
+    return array.like(result, trace.step(_apply, *given, torch.is_tensor(example), array.register))
 
 
 def _apply(
@@ -235,7 +220,7 @@ def _filled(batch: torch.Tensor, value: Any, dtype: torch.dtype) -> torch.Tensor
 def measure(trace: Trace, call: Call, subject: Any) -> Any:
     """`size`, `dim` and `numel`, which the example answers."""
     array = as_array(trace, subject)
-    if array.lengths and getattr(call.function, "name", None) == "size":
+    if array.lengths and call.name == "size":
         call(array.example)
         shape = shape_with_length(trace, array)
         return operator.getitem(shape, *call.constants) if call.constants else shape

@@ -55,7 +55,7 @@ def rearranged(trace: Trace, array: Array, move: Callable[[Any], Any]) -> Array:
 
 
 def rearranged_rows(trace: Trace, array: Array, move: Callable[[Any], Any]) -> Array:
-    """For a ragged array, and a move that does the same to each row, however many there are."""
+    """`rearranged` for a ragged array. The move does the same to each row, however many."""
     example, row_shape = move(array.example), shape_of(array.example)[1:]
     numbers = as_numbers(move(numbered(array.example, shape=(2, *row_shape))))[0]
     register = select(trace, array.register, row_shape, np.asarray(numbers), example)
@@ -63,7 +63,7 @@ def rearranged_rows(trace: Trace, array: Array, move: Callable[[Any], Any]) -> A
 
 
 def keeps_first_axis(array: Array, reshape: Callable[[Any], Any]) -> bool:
-    """A reshape that keeps two different lengths has -1 there, and so keeps any."""
+    """Whether it keeps any length. One that keeps two different lengths has -1 there."""
     shapes = [(length, *shape_of(array.example)[1:]) for length in (2, 3)]
     try:
         return all(reshape(numbered(array.example, 0, s)).shape[:1] == s[:1] for s in shapes)

@@ -44,7 +44,7 @@ class Stacker(NamedTuple):
     batched: Callable[..., Any]
     # Samples with more axes could pass their strides on to the result.
     most_axes: int = 64
-    # Without one, its only arguments may be the field and an axis of 0.
+    # If not, its only arguments may be the field and an axis of 0.
     has_options: bool = False
 
 
@@ -58,7 +58,7 @@ def _stack(column: Any, dim: int = 0) -> torch.Tensor | None:
 
 
 def _are_small_tensors(column: Any) -> bool:
-    """As far as the first one shows. The copy checks the others."""
+    """Whether the first sample is a small CPU tensor. The copy checks the others."""
     has_first = type(column) in (list, tuple) and bool(column) and is_raw_cpu_tensor(column[0])
     return has_first and column[0].nbytes <= SMALL_TENSOR_BYTES
 
@@ -89,7 +89,7 @@ def _legacy_tensor(dtype: torch.dtype | None, column: Any) -> torch.Tensor | Non
 
 
 def _packed_numbers(column: Any) -> Packed | None:
-    """For numbers of one type, or lists of them that have one length."""
+    """Packs numbers of one type, or lists of them that have one length."""
     if type(column) not in (list, tuple) or not column:
         return None
     is_nested = type(column[0]) is list

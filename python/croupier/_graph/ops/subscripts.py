@@ -37,9 +37,8 @@ DICTS = (dict, OrderedDict, defaultdict)
 
 def is_data(value: Any) -> bool:
     """Whether it is a container whose subscripts are known without reading their code."""
-    is_known = type(value) in (list, tuple, *DICTS, *ARRAY_TYPES, *packed.PACKED_TYPES)
     return (
-        is_known
+        type(value) in (list, tuple, *DICTS, *ARRAY_TYPES, *packed.PACKED_TYPES)
         or hdf5.is_object(value)
         or dataframes.is_table(value)
         or arrow.is_arrow_dataset(value)
@@ -81,26 +80,19 @@ def subscript(trace: Trace, owner: Any, key: Any) -> Any:
 
 
 def _in_hdf5(trace: Trace, owner: Shared, key: Any) -> Any:
-    if not (
-        trace.ask(Guard.EQUAL, bool, owner) and trace.ask(Guard.NONE, hdf5.is_read_only, owner)
-    ):
+    is_open = trace.ask(Guard.EQUAL, bool, owner)
+    if not (is_open and trace.ask(Guard.NONE, hdf5.is_read_only, owner)):
         raise UnprovenError(f"{owner.name} is closed, or may be written")
     if type(key) is str and not hdf5.is_dataset(owner.value):
         return trace.ask(Guard.NONE, operator.getitem, owner, key, name=f"{owner.name}[{key!r}]")
     first, *rest = key if type(key) is tuple else (key,)
     is_rows = type(first) is not slice or first.step is None
-    if not (
-        hdf5.is_dataset(owner.value)
-        and is_rows
-        and all(each in (slice(None), ...) for each in rest)
-    ):
+    is_whole = all(each in (slice(None), ...) for each in rest)
+    if not (hdf5.is_dataset(owner.value) and is_rows and is_whole):
         raise UnprovenError("it takes part of a row of an HDF5 file")
     array = trace.ask(Guard.NONE, hdf5.mapped, owner, name=owner.name)
-    if (
-        array is None
-        or (span := span_of(trace, first)) is None
-        or isinstance(span.start.example, torch.Tensor)
-    ):
+    span = None if array is None else span_of(trace, first)
+    if span is None or isinstance(span.start.example, torch.Tensor):
         raise UnprovenError("the rows of an HDF5 dataset do not lie plainly in its file")
     trace.is_memory_mapped = True
     rows = _in_shared_array(trace, array, key)
@@ -123,20 +115,16 @@ def _by_constant(trace: Trace, owner: Any, accessor: str | None, key: Any) -> An
         return owner[key]
     if isinstance(owner.value, dict):
         name = f"{owner.name}[{key!r}]"
-        if (
-            found := trace.ask(Guard.SAME_OBJECT, dict.get, owner, key, MISSING, name=name)
-        ) is MISSING:
+        found = trace.ask(Guard.SAME_OBJECT, dict.get, owner, key, MISSING, name=name)
+        if found is MISSING:
             raise UnprovenError(f"{owner.name} lacks the key {key!r}")
         return found
     if isinstance(owner.value, list | tuple) and type(key) is not slice:
         return trace.item(owner, key)
     if type(owner.value) in packed.PACKED_TYPES or arrow.is_arrow_dataset(owner.value):
         raise UnprovenError(f"it takes one row or column of {owner.name}")
-    return trace.ask(Guard.RECOMPUTED, _part_of, owner, accessor, key, name=f"part of {owner.name}")
-
-
-def _part_of(owner: Any, accessor: str | None, key: Any) -> Any:
-    return (owner if accessor is None else getattr(owner, accessor))[key]
+    name = f"part of {owner.name}"
+    return trace.ask(Guard.RECOMPUTED, dataframes.part_of, owner, accessor, key, name=name)
 
 
 def _in_array(trace: Trace, array: Array, key: Any) -> Array:
@@ -218,7 +206,7 @@ def _in_sequence(trace: Trace, sequence: Any, key: Any) -> Item:
 
 
 def look_up(trace: Trace, table: Any, key: Any, default: Any = MISSING) -> Item:
-    """In a dict, by a string or an integer that differs between samples."""
+    """A dict's value for a string or an integer that differs between samples."""
     if type(table) is dict and not all(map(is_constant, table.values())):
         raise UnprovenError("it chooses between values by a key")
     if type(key) is Item and type(key.example) in (str, np.str_):
@@ -228,10 +216,8 @@ def look_up(trace: Trace, table: Any, key: Any, default: Any = MISSING) -> Item:
     else:
         keys = trace.step(np.ndarray.tolist, positions(trace, index))
     if type(table) is dict:
-        examples, table = (
-            list(table.values())[:1],
-            trace.step(dict, list(table.items()), is_setup=True),
-        )
+        examples = list(table.values())[:1]
+        table = trace.step(dict, list(table.items()), is_setup=True)
     else:
         examples = items.examples_in(trace, table)
     return Item.of(examples, trace.step(_values_of, table, keys, trace.constant(default)))

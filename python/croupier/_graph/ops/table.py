@@ -20,6 +20,8 @@ _ELEMENTWISE = (
     "exp expm1 log log1p log2 log10 sqrt square sin cos tanh floor ceil sign isnan isfinite"
 )
 _REDUCTIONS = "sum mean std var max min argmax argmin any all"
+_LIMITS = "abs clamp clip nan_to_num"
+_FACTORIES = "zeros ones full arange eye"
 
 # For each rule: methods of arrays and pandas objects, and functions of torch, NumPy and Python.
 # None of them has a side effect or draws a random number.
@@ -52,23 +54,13 @@ _TABLE: dict[rules.Rule, tuple[str, str, str, list[Any]]] = {
         "squeeze transpose swapaxes moveaxis flip fliplr flipud repeat tile",
         [],
     ),
-    rules.limit: (
-        "abs clamp clip nan_to_num",
-        "abs clamp clip nan_to_num",
-        "abs clip nan_to_num",
-        [],
-    ),
+    rules.limit: (_LIMITS, _LIMITS, "abs clip nan_to_num", []),
     rounded.elementwise: (_ELEMENTWISE, _ELEMENTWISE, _ELEMENTWISE, []),
     rounded.reduction: (_REDUCTIONS, _REDUCTIONS, _REDUCTIONS, []),
     rules.fill_like: ("", "zeros_like ones_like", "zeros_like ones_like", []),
     rules.join: ("", "cat concat stack hstack vstack", "concatenate stack hstack vstack", []),
     rules.measure: ("size dim numel", "", "", []),
-    rules.on_constants: (
-        "",
-        "zeros ones full arange eye",
-        "zeros ones full arange eye",
-        [min, max, abs, round],
-    ),
+    rules.on_constants: ("", _FACTORIES, _FACTORIES, [min, max, abs, round]),
 }
 
 # Tensor methods that are other names for an operator.
@@ -112,13 +104,14 @@ def is_patched(name: str) -> bool:
 def operate(
     trace: Trace, function: Callable[..., Any], arguments: list[Any], options: dict[str, Any]
 ) -> Any:
-    if type(function) is MethodCall and trace.ask(Guard.NONE, is_patched, function.name):
-        raise UnprovenError(f"Tensor.{function.name} is patched")
-    if type(function) is MethodCall and function.name in OPERATOR_METHODS:
-        trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
-        return _with_operator(trace, OPERATOR_METHODS[function.name], *arguments, **options)
-    rule = METHODS[function.name] if type(function) is MethodCall else FUNCTIONS[function]
+    """The result of a call of a function or a method in the table."""
+    method = function.name if type(function) is MethodCall else None
+    if method and trace.ask(Guard.NONE, is_patched, method):
+        raise UnprovenError(f"Tensor.{method} is patched")
     trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
+    if method in OPERATOR_METHODS:
+        return _with_operator(trace, OPERATOR_METHODS[method], *arguments, **options)
+    rule = METHODS[method] if method else FUNCTIONS[function]
     options = {name: trace.constant(value) for name, value in options.items()}
     # NumPy's `nan_to_num` works in place if its second argument is false.
     may_edit = rule is rules.limit and (
@@ -147,15 +140,11 @@ def operate(
 
 
 def _with_operator(trace: Trace, function: Callable[..., Any], tensor: Any, other: Any) -> Any:
-    is_plain = type(other) in (int, float) or isinstance(
-        getattr(other, "value", None), torch.Tensor
-    )
+    is_plain = type(other) in (int, float) or torch.is_tensor(getattr(other, "value", None))
     if not (is_plain and is_per_sample(tensor) and isinstance(tensor.example, torch.Tensor)):
         raise UnprovenError("a tensor's method is given more than a number or a shared tensor")
-    is_exact = function in arithmetic.EXACT
-    return (arithmetic.calculate if is_exact else arithmetic.compare)(
-        trace, function, tensor, other
-    )
+    rule = arithmetic.calculate if function in arithmetic.EXACT else arithmetic.compare
+    return rule(trace, function, tensor, other)
 
 
 def _call(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:

@@ -59,7 +59,7 @@ class _Layout(Summary):
     """What a call gives."""
 
     fields: tuple[str, ...]
-    # None if it does not pad.
+    # The length that it pads to, if any.
     width: int | None
 
 
@@ -89,10 +89,8 @@ def tokenized(
     given = [text] if text_pair is None else [text, text_pair]
     if not all(type(each) is Item and isinstance(each.example, str) for each in given):
         raise UnprovenError("the tokenizer is given more than each sample's own text")
-    call, texts = (
-        Call(method, tuple(options.items()), len(given) == 2),
-        [items.checked(trace, each) for each in given],
-    )
+    call = Call(method, tuple(options.items()), len(given) == 2)
+    texts = [items.checked(trace, each) for each in given]
     layout = trace.ask(Guard.NONE, _layout, tokenizer, call)
     batcher = trace.step(_Batcher, tokenizer, call, layout, is_setup=True)
     both = trace.step(operator.call, batcher, *texts)
@@ -130,7 +128,7 @@ def _as_rows(values: torch.Tensor, lengths: Positions, form: str) -> list[Any]:
 
 
 def _of_first_sample(tokenizer: Any, call: Call, *texts: list[str]) -> Any:
-    """torch collates mappings into a copy of the first."""
+    """The first sample's real result, since torch collates mappings into a copy of the first."""
     with without_threads():
         return call(tokenizer, *(each[0] for each in texts))
 
@@ -140,16 +138,13 @@ def encoding_class() -> Any:
 
 
 def _layout(tokenizer: Any, call: Call) -> _Layout:
-    with (
-        without_threads(even_if_asked=True),
-        settings_kept(tokenizer.backend_tokenizer),
-        silenced(),
-    ):
+    backend = tokenizer.backend_tokenizer
+    with without_threads(even_if_asked=True), settings_kept(backend), silenced():
         return _set_up(tokenizer, call)
 
 
 def _set_up(tokenizer: Any, call: Call) -> _Layout:
-    """The tokenizer's own code leaves the call's settings in its backend."""
+    """Makes the call on a short text, which leaves its padding and truncation in the backend."""
     fields = tuple(call.as_lists(tokenizer, *[_SOME_TEXT] * (1 + call.has_pairs)))
     padding = tokenizer.backend_tokenizer.padding or {}
     width, multiple = padding.get("length"), padding.get("pad_to_multiple_of")
@@ -159,7 +154,7 @@ def _set_up(tokenizer: Any, call: Call) -> _Layout:
 
 
 class _Batcher:
-    """For one pass. It gives the lengths, and then each field."""
+    """Tokenises the batches of one pass. A call gives the lengths, and then each field."""
 
     def __init__(self, tokenizer: Any, call: Call, layout: _Layout) -> None:
         self._tokenizer, self._call, self._layout = tokenizer, call, layout
@@ -176,16 +171,13 @@ class _Batcher:
         self._backend.apply(tokenizer.backend_tokenizer)
 
     def __call__(self, *texts: list[str]) -> list[Any]:
-        tokenizer, call = self._tokenizer, self._call
+        tokenizer = self._tokenizer
+        inputs: list[Any] = texts[0]
+        if self._call.has_pairs:  # As the tokenizer does, it takes an empty second text for none.
+            inputs = [pair if pair[1] else pair[0] for pair in zip(*texts, strict=True)]
         try:
             with without_threads():
                 self._set_up()
-                # As the tokenizer does, it takes an empty second text for none.
-                inputs = (
-                    [pair if pair[1] else pair[0] for pair in zip(*texts, strict=True)]
-                    if call.has_pairs
-                    else texts[0]
-                )
                 tokens = self._tokens(inputs)
                 fields = self._padded(tokens)
                 # Its own call also gives its warning about a text that is too long.
@@ -202,9 +194,8 @@ class _Batcher:
         encode = partial(encoded, backend, fields=self._read, adds_special_tokens=adds)
         if (use := USE.get()) is None:
             return encode(inputs)
-        family = (
-            fingerprint_of(self._tokenizer) + repr((self._backend[1:], self._read, adds)).encode()
-        )
+        settings = repr((self._backend[1:], self._read, adds)).encode()
+        family = fingerprint_of(self._tokenizer) + settings
         return kept_tokens(use, family, inputs, len(self._read), encode)
 
     def _padded(self, tokens: Tokens) -> list[torch.Tensor]:
@@ -228,9 +219,8 @@ class _Batcher:
     ) -> None:
         end = int(np.sum(lengths[: at + 1]))
         place = at if self._layout.width else slice(end - int(lengths[at]), end)
-        if [each[place].tolist() for each in fields] != list(
-            self._call.as_lists(self._tokenizer, *texts).values()
-        ):
+        expected = self._call.as_lists(self._tokenizer, *texts)
+        if [each[place].tolist() for each in fields] != list(expected.values()):
             raise GuardFailedError
         self._is_checked = True
 
@@ -243,7 +233,6 @@ def pure_call(tokenizer: Any, method: str, arguments: Any, options: Any) -> Any:
 
 
 def is_template_pure(tokenizer: Any, given: Any) -> bool:
-    """A template can ask for the time, or draw."""
-    return not any(
-        word in str(given or tokenizer.chat_template) for word in ("strftime_now", "random")
-    )
+    """Whether the chat template neither asks for the time nor draws."""
+    template = str(given or tokenizer.chat_template)
+    return "strftime_now" not in template and "random" not in template

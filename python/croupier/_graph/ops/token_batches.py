@@ -19,19 +19,18 @@ from croupier.collate._default import NUMBER_DTYPES, stack_small_tensors
 Columns = dict[str, Any]
 Batch = Mapping[str, Any] | None
 
+_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
+
 
 def as_packed(column: Any) -> Any:
-    """Samples that are numbers, or flat runs of them, of one type. Any others stay as they are."""
+    """Packs samples that are numbers of one type, or flat runs of them. Others stay as they are."""
     if type(column) is Packed:
         return column
     first, cls = column[0], type(column[0])
     if cls in NUMBER_DTYPES:
         out = on_heap((len(column),), NUMBER_DTYPES[cls])
-        return (
-            Packed(out, None, Form.PYTHON)
-            if _core.join_numbers(out, [column], cls, False)
-            else column
-        )
+        is_joined = _core.join_numbers(out, [column], cls, False)
+        return Packed(out, None, Form.PYTHON) if is_joined else column
     if cls not in (list, torch.Tensor, np.ndarray) or not _core.has_only_type(column, cls):
         return column
     if getattr(first, "ndim", 1) == 0 and is_raw_cpu_tensor(first):
@@ -39,16 +38,13 @@ def as_packed(column: Any) -> Any:
         return Packed(out, None, Form.TENSOR) if stack_small_tensors(out, column, False) else column
     if getattr(first, "ndim", 1) != 1 or not (lengths := _core.lengths_of(column)).all():
         return column
-    dtype = (
-        NUMBER_DTYPES.get(type(first[0]))
-        if cls is list
-        else TORCH_DTYPES.get(first.dtype, first.dtype)
-    )
+    given: Any = type(first[0]) if cls is list else first.dtype
+    dtype = NUMBER_DTYPES.get(given) if cls is list else TORCH_DTYPES.get(given, given)
     if not isinstance(dtype, torch.dtype) or (cls is torch.Tensor and not is_raw_cpu_tensor(first)):
         return column
     out = on_heap((int(lengths.sum()),), dtype)
     if cls is list:
-        form, is_joined = Form.PYTHON, _core.join_numbers(out, column, type(first[0]), False)
+        form, is_joined = Form.PYTHON, _core.join_numbers(out, column, given, False)
     elif cls is np.ndarray:
         form, is_joined = Form.NUMPY, _core.stack_arrays(out, column, True)
     else:
@@ -59,6 +55,7 @@ def as_packed(column: Any) -> Any:
 def spread(
     rows: torch.Tensor, lengths: list[int], width: int, value: int, is_left: bool
 ) -> torch.Tensor:
+    """Pads runs that lie end to end, so that each has a row of `width`."""
     out = on_heap((len(lengths), width), rows.dtype).fill_(value)
     _core.spread_rows(out, rows.contiguous(), lengths, width, is_left)
     return out
@@ -69,9 +66,6 @@ def _are_tokens(column: Any) -> bool:
     if type(column) is not Packed or column.sample_axes != 1 or not column.values.is_cpu:
         return False
     return column.values.dtype in _INTEGERS and all(column.lengths)
-
-
-_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
 
 
 def _as_from_lists(column: Any) -> torch.Tensor | None:
@@ -94,9 +88,9 @@ def padded(
 ) -> Batch:
     """`tokenizer.pad`."""
     name, pad_id = tokenizer.model_input_names[0], tokenizer.pad_token_id
-    if not _are_tokens(main := columns.get(name)) or pad_id is None or pad_id < 0:
+    if not _are_tokens(columns.get(name)) or pad_id is None or pad_id < 0:
         return None
-    lengths = columns[name].lengths
+    lengths, is_listed = columns[name].lengths, columns[name].form is Form.PYTHON
     if (width := _width(max(lengths), padding, max_length, pad_to_multiple_of)) is None:
         return None
     fills = {"token_type_ids": tokenizer.pad_token_type_id, "special_tokens_mask": 1, name: pad_id}
@@ -109,7 +103,7 @@ def padded(
     for key, column in columns.items():
         if key not in fills:
             # Beside lists, NumPy's numbers would keep their dtype.
-            is_kept = main.form is Form.PYTHON and getattr(column, "form", None) is not Form.PYTHON  # type: ignore[union-attr]
+            is_kept = is_listed and getattr(column, "form", None) is not Form.PYTHON
             batch[key] = None if is_kept else _as_from_lists(column)
         elif _are_tokens(column) and column.lengths == lengths:
             batch[key] = _padded_tokens(column, width, fills[key], tokenizer)
@@ -175,7 +169,7 @@ def by_default(columns: Columns) -> Batch:
 
 
 def _with_labels(columns: Columns, collator: Any) -> tuple[Any, str, Any]:
-    """The other fields padded, or None; and the name of the labels, and their column or None."""
+    """Pads all but the labels. Returns that batch, the labels' name, and their column."""
     name = "label" if "label" in columns else "labels"
     others = {key: column for key, column in columns.items() if key != name}
     if name in columns and not _are_tokens(columns[name]):
@@ -194,7 +188,7 @@ def for_token_classification(columns: Columns, collator: Any) -> Batch:
 
 
 def for_seq2seq(columns: Columns, collator: Any) -> Batch:
-    """Without what the model adds."""
+    """`DataCollatorForSeq2Seq`, without what the model adds."""
     batch, _, labels = _with_labels(columns, collator)
     if batch is None or labels is None:
         return None
@@ -206,6 +200,7 @@ def for_seq2seq(columns: Columns, collator: Any) -> Batch:
 
 
 def flattened(columns: Columns, collator: Any) -> Batch:
+    """`DataCollatorWithFlattening`."""
     ids: Any = columns.get("input_ids")
     if not (_are_tokens(ids) and _are_tokens(labels := columns.get("labels", ids))):
         return None
@@ -215,18 +210,13 @@ def flattened(columns: Columns, collator: Any) -> Batch:
     arrays = {"input_ids": ids.rows.numpy().astype(np.int64), "labels": labels}
     if collator.return_position_ids:
         first = getattr(collator, "position_ids_start", 0)
-        arrays["position_ids"] = np.arange(first, first + ends[-1]) - (ends - lengths).repeat(
-            lengths
-        )
+        starts = (ends - lengths).repeat(lengths)
+        arrays["position_ids"] = np.arange(first, first + ends[-1]) - starts
     if collator.return_seq_idx:
         arrays["seq_idx"] = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
-    batch: dict[str, Any] = {
-        key: torch.from_numpy(each.reshape(1, -1)) for key, each in arrays.items()
-    }
+    batch: Columns = {key: torch.from_numpy(each.reshape(1, -1)) for key, each in arrays.items()}
     if collator.return_flash_attn_kwargs:
-        batch |= {
-            f"cu_seq_lens_{each}": torch.tensor([0, *ends.tolist()], dtype=torch.int32)
-            for each in "qk"
-        }
-        batch |= {f"max_length_{each}": int(lengths.max()) for each in "qk"}
+        for side in "qk":
+            batch[f"cu_seq_lens_{side}"] = torch.tensor([0, *ends.tolist()], dtype=torch.int32)
+        batch["max_length_q"] = batch["max_length_k"] = int(lengths.max())
     return batch
