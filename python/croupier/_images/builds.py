@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -21,24 +22,22 @@ _RESIZES = [
     ((9, 7), (14, 3)),
 ]
 _PASS_ORDERS = range(3)
-_BILINEAR, _BICUBIC = 2, 3
+_NEAREST, _BILINEAR, _BICUBIC = 0, 2, 3
 
 
 def _is_pillows(
     step: ImageStep, pillows: Callable[[Any], Any], size: tuple[int, int] = (48, 48), order: int = 0
 ) -> bool:
+    """Whether the step makes of some noise what the function `pillows` does."""
     from PIL import Image
 
     pixels = np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
-    kernel, columns = (
-        ImageKernel(step, bytes(range(256)) * 3, 3, True, order, False),
-        [[(pixels, size, 1)]],
-    )
+    kernel = ImageKernel(step, bytes(range(256)) * 3, 3, True, order, False)
+    columns = [[(pixels, size, 1)]]
     drawn = ImageDraws.take([(kernel, 0)], columns, torch.default_generator, exp)
     assert drawn is not None
-    drawn.render(
-        columns, [out := torch.empty(*drawn.sizes[0], 3, dtype=torch.uint8, device="cpu")], 1
-    )
+    out = torch.empty(*drawn.sizes[0], 3, dtype=torch.uint8, device="cpu")
+    drawn.render(columns, [out], 1)
     return bool(out.numpy().tobytes() == pillows(Image.fromarray(pixels)).tobytes())
 
 
@@ -51,9 +50,8 @@ def pass_order() -> int | None:
         return _is_pillows(step, lambda image: image.resize(to[::-1], resample), size, order)
 
     cases = [(*sizes, resample) for sizes in _RESIZES for resample in (_BILINEAR, _BICUBIC)]
-    return next(
-        (each for each in _PASS_ORDERS if all(matches(each, *case) for case in cases)), None
-    )
+    fitting = (order for order in _PASS_ORDERS if all(matches(order, *case) for case in cases))
+    return next(fitting, None)
 
 
 # A compiler may fuse a product and a sum, which changes only results that are nearly whole. So
@@ -66,9 +64,8 @@ def has_our_blends() -> bool:
 
     def matches(number: int, factor: float) -> bool:
         enhancer = getattr(ImageEnhance, ENHANCEMENTS[number])
-        return _is_pillows(
-            ImageStep.enhance(number, factor), lambda it: enhancer(it).enhance(factor)
-        )
+        step = ImageStep.enhance(number, factor)
+        return _is_pillows(step, lambda image: enhancer(image).enhance(factor))
 
     return all(matches(number, factor) for number in range(4) for factor in (0.3, 0.7, 1.1, 1.6))
 
@@ -80,9 +77,7 @@ def has_our_affine_maps() -> bool:
         return _is_pillows(step, lambda image: image.transform(image.size, 0, matrix, resample))
 
     matrices = [1, 0.3, 0, 0, 1, 0], [0.9, 0.2, -1.1, -0.2, 0.7, 9.3], [0.7, 0, 0.1, 0, 1.1, -3]
-    return all(
-        matches(each, resample) for each in matrices for resample in (0, _BILINEAR, _BICUBIC)
-    )
+    return all(starmap(matches, product(matrices, (_NEAREST, _BILINEAR, _BICUBIC))))
 
 
 @cache

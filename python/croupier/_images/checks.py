@@ -17,17 +17,17 @@ _FEW_DRAWS, _MANY_DRAWS = 3, 64
 
 
 def agrees(kernel: Kernel, steps: list[Any], kind: Kind, *, for_batches: bool) -> bool:
-    make, view_of = (kernel.values, _values_of) if for_batches else (kernel, _all_of)
+    """Whether the kernel gives the steps' results, and leaves the generators as they do."""
     seeds = _FEW_DRAWS if Trait.DRAWS in kernel.traits else 1
     cases = [(size, seeds) for size in _SIZES]
     # Most draws erase nothing.
     cases += [(_SIZES[0], _MANY_DRAWS)] if Trait.ERASES in kernel.traits else []
-    return all(_agrees(kernel, make, view_of, steps, _noise(kind, size), n) for size, n in cases)
+    return all(_agrees(kernel, steps, _noise(kind, size), n, for_batches) for size, n in cases)
 
 
 def agrees_on_many_draws(kernel: Kernel, step: Any) -> bool:
     image = _noise(Kind(Holder.PILLOW, kernel.channels), _SIZES[1])
-    return _agrees(kernel, kernel.values, _values_of, [step], image, _MANY_DRAWS)
+    return _agrees(kernel, [step], image, _MANY_DRAWS, for_batches=True)
 
 
 def _noise(kind: Kind, size: tuple[int, int]) -> Any:
@@ -37,14 +37,8 @@ def _noise(kind: Kind, size: tuple[int, int]) -> Any:
     return image
 
 
-def _agrees(
-    kernel: Kernel,
-    make: Callable[[Any], Any],
-    view_of: Callable[[Any], object],
-    steps: list[Any],
-    image: Any,
-    seeds: int,
-) -> bool:
+def _agrees(kernel: Kernel, steps: list[Any], image: Any, seeds: int, for_batches: bool) -> bool:
+    make, view_of = (kernel.values, _values_of) if for_batches else (kernel, _all_of)
     uses_globals = Trait.DRAWS_FROM_PYTHON in kernel.traits
 
     def by_library(image: Any) -> Any:

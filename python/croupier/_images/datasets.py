@@ -42,7 +42,7 @@ _OPENING = (_DATASETS, "datasets.features.image")
 
 
 def holds_transform(dataset: Any) -> bool:
-    """Not counting the datasets that it wraps."""
+    """Whether it holds a library's transform itself, and not only in a dataset that it wraps."""
     return bool(held_objects([dataset], is_library_transform, _is_data, Reach.NEAR))
 
 
@@ -51,12 +51,12 @@ def _is_data(value: Any) -> bool:
 
 
 def _has_global_generator() -> bool:
-    """On a worker thread a kernel has its own, which the user's code cannot seed."""
+    """False on a worker thread, whose own generator the user's code cannot seed."""
     return GENERATOR.get() is torch.default_generator
 
 
 class Fuser:
-    """It lasts for a pass, so that each function is rewritten and each transform is read once."""
+    """Swaps callees for fused ones. It lasts for a pass, so that each is read only once."""
 
     def __init__(self, *, reads_every_class: bool = False) -> None:
         self.reads_every_class = reads_every_class
@@ -88,7 +88,7 @@ class Fuser:
         return with_fused_transform(dataset, partial(self.fused, serves_many=True))
 
     def fused(self, callee: Any, *, serves_many: bool = False) -> Any:
-        """What to call in its place."""
+        """What to call in place of `callee`. With `serves_many`, even its first call is fused."""
         if (cls := type(callee)) is MethodType:
             function = self.fused(callee.__func__, serves_many=serves_many)
             return callee if function is callee.__func__ else MethodType(function, callee.__self__)
@@ -128,7 +128,7 @@ def _with_hook(code: CodeType, definition: Definition) -> CodeType:
 
 
 def with_fused_callees(tree: ast.FunctionDef) -> ast.FunctionDef:
-    """Edits the tree, which then needs a `Fuser`'s hidden variables."""
+    """Wraps each callee in the hook, in place. The code then needs a `Fuser`'s hidden variables."""
     nodes: list[ast.AST] = list(tree.body)
     for node in nodes:
         # The hook lasts only for the pass.

@@ -19,7 +19,7 @@ _DRAWS = (
 
 @contextmanager
 def scratch_generator() -> Iterator[None]:
-    """For a kernel that is only tried out."""
+    """Gives kernels a generator to throw away, while they are only tried out."""
     token = GENERATOR.set(torch.Generator())
     try:
         yield
@@ -28,7 +28,7 @@ def scratch_generator() -> Iterator[None]:
 
 
 def drawing_as_kernels() -> AbstractContextManager[Any]:
-    """Sends the draws of a library's transforms, on this thread, to that generator."""
+    """Sends the draws of a library's transforms, on this thread, to `GENERATOR`."""
     generator = GENERATOR.get()
     return nullcontext() if generator is torch.default_generator else _DrawingFrom(generator)
 

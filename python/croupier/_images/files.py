@@ -33,7 +33,7 @@ def open_by_path(path: Any) -> AbstractContextManager[Any]:
 
 @contextmanager
 def open_by_file_object(path: Any) -> Iterator[Any]:
-    """As torchvision's loader does."""
+    """Opens it as torchvision's loader does."""
     from PIL import Image
 
     with open(path, "rb") as file:
@@ -69,7 +69,7 @@ class Files(NamedTuple):
         return jpeg if fits else None
 
     def _opened(self, path: Any, jpeg: Jpeg | None = None) -> Pixels | None:
-        """None if Pillow has read the metadata of `jpeg`, and takes it for a plain one too."""
+        """The pixels by Pillow. None if it agrees that `jpeg`, with its metadata, is plain."""
         with self.open_image(path) as image:
             if jpeg and is_jpeg_file(image) and image.size == jpeg.size[::-1]:
                 return None
@@ -80,7 +80,7 @@ class Files(NamedTuple):
 
 
 def _in_order(function: Callable[..., Any], calls: list[Any]) -> Any:
-    """Pillow decodes without the GIL. This holds two results for each thread."""
+    """`starmap` on threads, two calls ahead for each. Pillow decodes without the GIL."""
     threads = min(native_threads() or 1, len(calls))
     if threads < 2:
         yield from (function(*each) for each in calls)

@@ -37,7 +37,9 @@ class Fused:
             return transform(*inputs, **options)
         if route is None or not route.watch.is_unchanged(transform):
             route = self._route = _Route(transform)
-        return route.run(inputs[0]) if len(inputs) == 1 else route.run_on_several(inputs)
+        if len(inputs) == 1:
+            return route.run(inputs[0])
+        return route.run(inputs, lambda step, inputs: step(*inputs))
 
     @property
     def is_idle(self) -> bool:
@@ -68,17 +70,12 @@ class _Route:
             self.misses *= not length
         return value
 
-    def run_on_several(self, inputs: tuple[Any, ...]) -> Any:
-        return self.run(inputs, lambda step, inputs: step(*inputs))
-
     def _by_kernel(self, at: int, value: Any) -> tuple[Any, int]:
         """The result of the longest kernel that takes the value, and how many steps that is."""
         image, end = value, len(self._steps)
         if sample := is_builtin_container(value) and Annotated.of(value):
-            image, end = (
-                sample.image,
-                at + sample.usable_steps(self._steps[at:], self._descriptions[at:]),
-            )
+            image = sample.image
+            end = at + sample.usable_steps(self._steps[at:], self._descriptions[at:])
         while kernel := self._kernel_for(at, end, image):
             end = at + kernel.length
             result = sample.transformed(kernel, self._steps[at:end]) if sample else kernel(image)

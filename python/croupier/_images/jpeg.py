@@ -18,7 +18,7 @@ _CONVERT, _LOAD = ("PIL.Image", "Image.convert"), ("PIL.ImageFile", "ImageFile.l
 
 
 def most_pixels() -> float:
-    """A file with more is left to Pillow, for its warning. It is 0 if all files are."""
+    """The largest image that Croupier may decode, or 0. Pillow has a warning for larger ones."""
     from PIL import Image, JpegImagePlugin
 
     cls = JpegImagePlugin.JpegImageFile
@@ -44,10 +44,8 @@ def _decodes_as_pillow(*_formats: str) -> bool:
             ours, theirs = (Image.open(io.BytesIO(file.getvalue())) for _ in range(2))
             if (undecoded := _put_off(ours)) is None or undecoded.by_croupier() is None:
                 return False
-            if (
-                undecoded.converted(mode) != theirs.convert(mode)
-                or ours.tobytes() != theirs.tobytes()
-            ):
+            converts_alike = undecoded.converted(mode) == theirs.convert(mode)
+            if not converts_alike or ours.tobytes() != theirs.tobytes():
                 return False
     except Exception:  # It relies on private names of Pillow.
         return False
@@ -55,10 +53,8 @@ def _decodes_as_pillow(*_formats: str) -> bool:
 
 
 def is_jpeg_file(image: object) -> bool:
-    return (type(image).__module__, type(image).__name__) == (
-        "PIL.JpegImagePlugin",
-        "JpegImageFile",
-    )
+    cls = type(image)
+    return cls.__module__ == "PIL.JpegImagePlugin" and cls.__name__ == "JpegImageFile"
 
 
 class _Undecoded:
@@ -75,7 +71,7 @@ class _Undecoded:
         self.owner: Any = lambda: None
 
     def converted(self, mode: str) -> Any:
-        """Its image's `convert`."""
+        """What its image's `convert` gives, still undecoded."""
         result = self.owner()._new(twin := _Undecoded(self._data, self._jpeg, mode))
         twin.owner = weakref.ref(result)
         return result
@@ -85,9 +81,8 @@ class _Undecoded:
         return self.mode != self._jpeg.mode
 
     def source(self) -> Compressed:
-        return Compressed(
-            self._jpeg, CHANNELS_OF_MODE[self.mode], lambda: pixels_of(self._by_pillow())
-        )
+        channels = CHANNELS_OF_MODE[self.mode]
+        return Compressed(self._jpeg, channels, lambda: pixels_of(self._by_pillow()))
 
     def by_croupier(self) -> Any:
         from PIL import Image
@@ -111,7 +106,7 @@ class _Undecoded:
 
 
 def _undecoded_of(image: Any) -> _Undecoded | None:
-    """It loads a file that was only opened, but for the decoding itself."""
+    """The image's undecoded JPEG, if it has one. A file that was only opened is read now."""
     attributes = vars(image)
     if type(pixels := attributes.get("_im") or attributes.get("im")) is _Undecoded:
         return pixels

@@ -28,17 +28,21 @@ _KEEPING_INFO = frozenset(
 
 
 def native_threads() -> int | None:
-    """How many a call may use. None on a worker thread, which keeps to itself."""
+    """How many threads a kernel may use. None on a worker thread, which starts no others."""
     return torch.get_num_threads() if THREAD_INFO.get() is None else None
 
 
 def draw(views: Sequence[tuple["Kernel", int]], columns: list[list[Source]]) -> ImageDraws | None:
-    """Each view is a kernel, and the column that it reads. On None, some draws may be taken."""
+    """Takes the draws of each kernel, for the column that it reads.
+
+    None if an image does not fit. Some draws may have been taken by then.
+    """
     kernels = [(kernel.native, column) for kernel, column in views]
     return ImageDraws.take(kernels, columns, GENERATOR.get(), builds.exp)
 
 
 def render(drawn: ImageDraws, columns: list[list[Any]], outs: list[torch.Tensor]) -> None:
+    """Writes the pixels. Pillow decodes any file that the decoder turns out to refuse."""
     while odd := drawn.render(columns, outs, native_threads()):
         for column, row in odd:
             columns[column][row] = columns[column][row].by_pillow()
@@ -50,7 +54,7 @@ class Kernel:
     # How many transforms it stands for.
     length: int
     traits: Trait
-    # Those of the result.
+    # How many the result has.
     channels: int
     # What the transforms make of an image of 2 by 128 pixels, apart from moving them.
     example: Any
@@ -78,7 +82,7 @@ class Kernel:
         return rewind
 
     def size_for(self, size: Sequence[int]) -> tuple[int, ...] | None:
-        """That of one result, for an image of this size. Any draws are taken back."""
+        """The size of one result, for an image of this size. Any draws are taken back."""
         with scratch_generator():
             rewind = self.rewinder()
             drawn = draw([(self, 0)], [[Pixels(b"", (size[0], size[1]))]])
@@ -86,12 +90,12 @@ class Kernel:
         return drawn and tuple(drawn.sizes[0])
 
     def values(self, image: Any) -> Any:
-        """As a call, but only the values are sure to be torchvision's, and None may have drawn."""
+        """Like a call, but only the values match torchvision's, and no draw is taken back."""
         drawn = draw([(self, 0)], columns := [[source_of(image)]])
         return None if drawn is None else self._rendered(drawn, columns)
 
     def pixels(self, source: Source) -> Pixels:
-        """For a kernel that draws nothing, and ends with a Pillow image."""
+        """The result's bytes, for a kernel that draws nothing and ends with a Pillow image."""
         if (drawn := draw([(self, 0)], columns := [[source]])) is None:
             raise ValueError("the transform does not fit the image")
         height, width = drawn.sizes[0]
@@ -99,7 +103,7 @@ class Kernel:
         return Pixels(out.numpy(), (height, width))
 
     def __call__(self, image: Any) -> Any:
-        """None, having drawn nothing, if this image is left to torchvision."""
+        """The transformed image. None, with no draw taken, if it is left to torchvision."""
         rewind = self.rewinder() if Trait.DRAWS in self.traits else None
         # Pillow reads a file late, and an image that is left to torchvision has to stay unread.
         drawn = draw([(self, 0)], [[Pixels(b"", size_of(image))]])
@@ -116,10 +120,9 @@ class Kernel:
             return 1 not in drawn.sizes[0]  # Such an axis may have any stride.
         names = drawn.names()
         is_grey = self.channels == 1 or image.mode == "L"
-        is_plain = "transparency" not in image.info and (
-            not is_grey or _KEEPING_INFO.issuperset(names)
-        )
-        return is_plain and not _COPYING.issuperset(names)
+        if "transparency" in image.info or _COPYING.issuperset(names):
+            return False
+        return not is_grey or _KEEPING_INFO.issuperset(names)
 
     def _rendered(self, drawn: ImageDraws, columns: list[list[Source]]) -> Any:
         channels, (height, width) = self.channels, drawn.sizes[0]
@@ -133,7 +136,7 @@ class Kernel:
 
 
 def _readable_source_of(image: Any) -> Source | None:
-    """For a broken file, the error is put off until torchvision has taken its draws so far."""
+    """None for a broken file, whose error is put off until torchvision has taken its draws."""
     try:
         return source_of(image)
     except Exception as error:
@@ -142,7 +145,7 @@ def _readable_source_of(image: Any) -> Source | None:
 
 
 def _fail_once(attributes: dict[str, Any], error: Exception) -> NoReturn:
-    """Pillow itself may not raise it a second time."""
+    """Stands in for `load`, which may not raise the error a second time."""
     del attributes["load"]
     raise error
 

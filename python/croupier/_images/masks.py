@@ -5,7 +5,6 @@ A kernel does the image. torchvision does the rest, from the same state of the g
 
 import sys
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,18 +35,17 @@ class Annotated(NamedTuple):
         return Annotated(sample, image, others) if len(sizes) == 1 else None
 
     def usable_steps(self, steps: list[Any], descriptions: Sequence[Description | None]) -> int:
+        """How many of the first steps can run on the image and on the rest separately."""
         # As a plain tensor, a second image would pass through v2, but not once it comes first.
         has_images = any(map(is_pillow, self.others))
-
-        def is_usable(at: int) -> bool:
-            known = descriptions[at]
-            is_known = known and known.suits_masks and is_v2(steps[at])
-            return bool(is_known and known and (known.row.make or not has_images))
-
-        return len(list(takewhile(is_usable, range(len(steps)))))
+        for at, known in enumerate(descriptions):
+            is_known = known and known.suits_masks and (known.row.make or not has_images)
+            if not (is_known and is_v2(steps[at])):
+                return at
+        return len(steps)
 
     def transformed(self, kernel: Kernel, steps: list[Any]) -> Any:
-        """None, having drawn nothing, if the kernel leaves the image to torchvision."""
+        """The new sample. None, with no draw taken, if the kernel leaves it to torchvision."""
         rewind, others = kernel.rewinder(), self.others
         if (image := kernel(self.image)) is None:
             return None

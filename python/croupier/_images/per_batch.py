@@ -11,10 +11,7 @@ _FOR_BATCHES = {"MixUp", "CutMix"}
 
 
 def refuse_one_draw_for_a_batch(batch_transform: Any) -> None:
-    if (
-        batch_transform is not None
-        and (name := _first_random(unfused(batch_transform))) is not None
-    ):
+    if batch_transform is not None and (name := _first_random(unfused(batch_transform))):
         raise ValueError(
             f"batch_transform has {name}, which draws once for each call, so all the images of a "
             "batch would get the same augmentation. Use "
@@ -45,7 +42,6 @@ def _parts_of(transform: Any) -> list[Any]:
 
 
 def _mixes(transform: Any) -> bool:
-    """Choosing at random whether and how to mix is meant for the whole batch too."""
-    return bool(_torchvision_names(transform) & _FOR_BATCHES) or any(
-        map(_mixes, _parts_of(transform))
-    )
+    """Whether it has MixUp or CutMix. A random choice among those is meant for the whole batch."""
+    is_mixer = bool(_torchvision_names(transform) & _FOR_BATCHES)
+    return is_mixer or any(map(_mixes, _parts_of(transform)))

@@ -36,9 +36,8 @@ class Kind(NamedTuple):
             from PIL import Image
 
             # `fromarray` would make a grey image read-only.
-            return Image.frombytes(
-                "L" if self.channels == 1 else "RGB", pixels.shape[1::-1], pixels.tobytes()
-            )
+            mode = "L" if self.channels == 1 else "RGB"
+            return Image.frombytes(mode, pixels.shape[1::-1], pixels.tobytes())
         if self.holder in (Holder.NUMPY, Holder.FLAT_NUMPY):
             return pixels.copy() if self.holder is Holder.NUMPY else pixels[..., 0].copy()
         tensor = torch.tensor(pixels).permute(2, 0, 1).contiguous()
@@ -60,11 +59,11 @@ class Pixels(NamedTuple):
 
 
 class Compressed(NamedTuple):
-    """A JPEG file, converted to so many channels."""
+    """A JPEG file that is yet to be decoded, to this many channels."""
 
     jpeg: Any
     channels: int
-    # For data that turns out to be odd.
+    # Decodes it if Croupier's decoder refuses the data.
     by_pillow: Callable[[], Any]
 
     @property

@@ -121,7 +121,10 @@ def _step_for(transform: Any, given: Given) -> ImageStep:
 
 
 def _runs(steps: list[Any], kind: Kind) -> Iterator[_Run]:
-    """Runs the transforms that map each byte on a ramp, and makes the others' steps."""
+    """Each prefix of the transforms that a kernel could do, the shortest first.
+
+    Those that map each byte are run on a ramp of all bytes. The others become steps.
+    """
     run = _Run(_ramp(kind), 0, (), kind.holder is Holder.PILLOW)
     channels = kind.channels
     for step in steps:
@@ -129,10 +132,8 @@ def _runs(steps: list[Any], kind: Kind) -> Iterator[_Run]:
         try:
             if (row := row_of(step)) is not None and row.make is None:
                 ramp = step(ramp.clone() if isinstance(ramp, torch.Tensor) else ramp)
-                is_converted = type(step).__name__ in _TO_PLANES and not torch.is_tensor(
-                    run.example
-                )
-                has_known_layout |= is_converted and channels == 3
+                if type(step).__name__ in _TO_PLANES and not torch.is_tensor(run.example):
+                    has_known_layout |= channels == 3
             else:
                 given = _given_to(step, ramp, channels)
                 made = (*made, (run.length, given, _checked_step(step, given, ramp)))

@@ -11,7 +11,7 @@ from croupier._images.steps.given import StepMaker
 class Row(NamedTuple):
     # All the attributes of the class. A version may lack some.
     attributes: str = ""
-    # Without one, it changes each byte by itself.
+    # Makes its step. None for a transform that maps each byte by itself.
     make: StepMaker | None = None
     # Whether it draws the same for an image's mask alone as for the two together.
     suits_masks: bool = True
@@ -92,7 +92,7 @@ _DRAWING = """
     RandomPosterize RandomResize RandomResizedCrop RandomRotation RandomShortestSize RandomSolarize
     RandomVerticalFlip RandomZoomOut ScaleJitter TrivialAugmentWide
 """
-# Those of torchvision that draw one augmentation for each call, with a kernel or without.
+# torchvision's transforms that draw one augmentation for each call, with a kernel or without.
 DRAWING = frozenset(_DRAWING.split())
 
 # What the known classes call. If one is patched, they are the user's own code.

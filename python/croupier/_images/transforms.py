@@ -10,16 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from croupier._images.table import (
-    DRAWING,
-    FUNCTIONS,
-    METHODS,
-    OF_TIMM,
-    OF_TORCH,
-    OF_TORCHVISION,
-    PARTS,
-    Row,
-)
+from croupier._images import table
+from croupier._images.table import Row
 from croupier._inspect.samples import is_builtin_container, leaves_of
 from croupier._torch.unpatched import is_from
 
@@ -29,7 +21,7 @@ _OF_A_NEW_MODULE = vars(torch.nn.Module())
 
 
 class Description(NamedTuple):
-    """Equal for two transforms that do the same."""
+    """A transform's class and settings. It is equal for two transforms that do the same."""
 
     cls: type
     settings: tuple[Hashable, ...]
@@ -46,17 +38,17 @@ def is_library_transform(value: object) -> bool:
 
 def row_of(step: object) -> Row | None:
     cls = type(step)
-    if cls in OF_TORCH:
-        return OF_TORCH[cls]
+    if cls in table.OF_TORCH:
+        return table.OF_TORCH[cls]
     if cls.__module__ in _TIMM:
-        return OF_TIMM.get(cls.__name__) or PARTS.get(cls.__name__)
-    return OF_TORCHVISION.get(cls.__name__) if is_library_transform(step) else None
+        return table.OF_TIMM.get(cls.__name__) or table.PARTS.get(cls.__name__)
+    return table.OF_TORCHVISION.get(cls.__name__) if is_library_transform(step) else None
 
 
 def draws(step: object) -> bool:
     if type(step).__module__ in _TIMM:
         return (row := row_of(step)) is None or row.make is not None
-    return type(step).__name__ in DRAWING
+    return type(step).__name__ in table.DRAWING
 
 
 def steps_of(transform: Any) -> list[Any]:
@@ -70,21 +62,21 @@ def steps_of(transform: Any) -> list[Any]:
 
 
 def is_lambda(step: Any) -> bool:
-    """v1's, which only calls its function. That of v2 first looks at the input's type."""
+    """Whether it is v1's `Lambda`, which only calls its function. v2's first looks at types."""
     cls = type(step)
     is_named = (cls.__module__, cls.__name__) == ("torchvision.transforms.transforms", "Lambda")
     return is_named and _is_of_library(cls.__call__)
 
 
 def describe(steps: list[Any]) -> tuple[Description | None, ...]:
-    """None stands for the user's own code."""
+    """A description of each step, or None for one that is the user's own code."""
     if not _are_as_shipped(*_functions()):
         return (None,) * len(steps)
     return tuple(map(_describe, steps))
 
 
 def _functions() -> list[Any]:
-    modules = ((sys.modules.get(module), names) for module, names in FUNCTIONS.items())
+    modules = ((sys.modules.get(module), names) for module, names in table.FUNCTIONS.items())
     return [*chain.from_iterable(map(vars(each).get, names) for each, names in modules if each)]
 
 
@@ -94,7 +86,7 @@ class TransformWatch:
     def __init__(self, transform: Any) -> None:
         self._transform, self._parts = transform, list(_known_parts(transform))
         classes = dict.fromkeys(map(type, self._parts))
-        self._methods = [(cls, name, None) for cls, name in product(classes, METHODS)]
+        self._methods = [(cls, name, None) for cls, name in product(classes, table.METHODS)]
         self._arrays: list[Any] = []
         # A policy of v2 has its operations in its class.
         spaces = (getattr(cls, "_AUGMENTATION_SPACE", None) for cls in classes)
@@ -144,19 +136,18 @@ def _describe(step: Any) -> Description | None:
 
 
 def _is_as_shipped(step: Any) -> bool:
-    methods = (getattr(type(step), name, None) for name in METHODS)
+    methods = (getattr(type(step), name, None) for name in table.METHODS)
     return row_of(step) is not None and not unknown_attribute(step) and _are_as_shipped(*methods)
 
 
 def unknown_attribute(step: Any) -> str | None:
-    """One that a transform of a known class has besides its known settings, such as a hook."""
-    if (row := row_of(step)) is not None:
-        known = [*row.attributes.split(), "training"]
-        for name, value in vars(step).items():
-            if not (
-                name in known or (name in _OF_A_NEW_MODULE and value == _OF_A_NEW_MODULE[name])
-            ):
-                return str(name)
+    """The name of an attribute that its class's row does not list, such as a hook."""
+    if (row := row_of(step)) is None:
+        return None
+    known, new = [*row.attributes.split(), "training"], _OF_A_NEW_MODULE
+    for name, value in vars(step).items():
+        if not (name in known or (name in new and value == new[name])):
+            return str(name)
     return None
 
 

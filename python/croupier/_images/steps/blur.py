@@ -32,17 +32,19 @@ def gaussian_blur(step: Any, given: Given) -> ImageStep:
         if not _sums_in_order(channels, size, (height, width)):
             return None
         sigma = torch.empty(1).uniform_(low, high).item()
-        down = weights_of(height, sigma, torch.float32, "cpu").tolist()
-        across = (
-            down if width == height else weights_of(width, sigma, torch.float32, "cpu").tolist()
-        )
+        down = across = weights_of(height, sigma, torch.float32, "cpu").tolist()
+        if width != height:
+            across = weights_of(width, sigma, torch.float32, "cpu").tolist()
         return ImageStep.blur(down, across)
 
     return ImageStep.called(given.in_python(blur))
 
 
 def _sums_in_order(channels: int, size: Size, window: Size) -> bool:
-    """torch picks its convolution by the shape. Wrong bytes would be too rare to test for."""
+    """Whether torch sums as the kernel does. It picks its convolution by the shape.
+
+    The floats are compared, since wrong bytes would be too rare to find.
+    """
     if max(window) > _WIDEST_WINDOW or torch.is_autocast_enabled("cpu"):
         return False
     key = channels, size, window, torch.backends.mkldnn.enabled
@@ -52,7 +54,7 @@ def _sums_in_order(channels: int, size: Size, window: Size) -> bool:
 
 
 def _has_our_floats(channels: int, size: Size, window: Size) -> bool:
-    """Ours are fused multiply-adds, row by row through the window."""
+    """Whether `conv2d` equals fused multiply-adds, row by row through the window."""
     random = np.random.default_rng(0)
     padded = random.integers(256, size=(channels, *np.add(size, window) - 1)).astype(np.float32)
     weights = random.random(window, np.float32)
@@ -62,7 +64,6 @@ def _has_our_floats(channels: int, size: Size, window: Size) -> bool:
     rows, columns = np.ix_(*(np.r_[0:3, 0 : side : side // 5 + 1, -3:0] % side for side in size))
     ours = np.zeros((), np.float32)
     for (y, x), weight in np.ndenumerate(weights.astype(np.float64)):
-        ours = (padded[:, rows + y, columns + x].astype(np.float64) * weight + ours).astype(
-            np.float32
-        )
+        product = padded[:, rows + y, columns + x].astype(np.float64) * weight
+        ours = (product + ours).astype(np.float32)
     return np.array_equal(ours, theirs[:, rows, columns])

@@ -16,7 +16,7 @@ def enhanced(name: str, factor: float) -> ImageStep:
 
 
 def mapped(name: str, *arguments: Any) -> ImageStep:
-    """For a function in `ImageOps` that changes each byte by itself."""
+    """The step for a function in `ImageOps` that maps each byte by itself."""
     from PIL import Image, ImageOps
 
     ramp = Image.frombytes("L", (256, 1), bytes(range(256)))

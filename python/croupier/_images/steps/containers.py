@@ -29,7 +29,7 @@ def random_choice(step: Any, given: Given) -> ImageStep:
 
 
 def _inner(step: Any, given: Given) -> list[ImageStep]:
-    """Whichever of them run, the next step has to find the same kind of image."""
+    """The steps inside. Whichever of them run, the next has to find the same kind of image."""
     channels, steps = given.channels, []
     for each in step.transforms:
         steps.append(given.step_for(each, given))

@@ -81,7 +81,7 @@ def _padding(given: Any) -> list[int]:
 
 
 def _border(step: Any, given: Given, *, is_used: bool) -> list[int] | None:
-    """None for a reflection."""
+    """The colour to pad with. None for a reflection."""
     if not given.is_pillow and type(step.fill) not in (int, float):
         raise NoKernelError  # v1 refuses a colour for a tensor.
     if not is_used or step.padding_mode == "reflect":

@@ -22,7 +22,7 @@ class NoKernelError(Exception):
 
 
 class Trait(Flag):
-    """Of a step, and of any kernel that has it."""
+    """A fact about a step, and so about any kernel that has the step."""
 
     NONE = 0
     DRAWS = auto()
@@ -73,7 +73,7 @@ class Given:
         return call
 
     def sampling(self, interpolation: Any, fill: Any) -> tuple[int, list[int]]:
-        """For an affine map."""
+        """The filter and the fill colour for an affine map."""
         self.computes()
         if not builds.has_our_affine_maps():
             raise NoKernelError
@@ -88,7 +88,7 @@ class Given:
         return [int(value) for value in colour * 3][:3]
 
     def fill_of(self, step: Any) -> Any:
-        """v2 can have one for each class of input."""
+        """The transform's fill for this image. v2 can have one for each class of input."""
         fills = getattr(step, "_fill", {"others": step.fill})
         classes = (each for each in fills if each != "others")
         if any(not self.is_pillow or each.__module__.startswith("PIL.") for each in classes):
@@ -104,7 +104,7 @@ def is_v2(step: object) -> bool:
 
 
 def filter_of(interpolation: Any) -> int:
-    """Its number in Pillow."""
+    """Pillow's number for an interpolation mode."""
     value = getattr(interpolation, "value", interpolation)
     return value if type(value) is int else _FILTERS[value]
 
@@ -115,4 +115,5 @@ def below(p: float) -> float:
 
 
 def at_most(p: float) -> float:
+    """The bound for `torch.rand(1) <= p`."""
     return math.nextafter(below(p), math.inf)

@@ -16,7 +16,7 @@ _SOME_SIZE, _ANOTHER_SIZE = (100, 200), (300, 500)
 
 
 class _Operations:
-    """Those of one transform, by their names and the bins of their magnitudes."""
+    """Makes the steps for one policy's operations, by name and by bin of magnitude."""
 
     def __init__(self, step: Any, given: Given, bins: int) -> None:
         given.traits |= Trait.BRANCHES
@@ -67,7 +67,7 @@ class _Operations:
 
 
 def _snapshot(step: Any) -> Any:
-    """Kernels outlive edits of the transform."""
+    """A copy of what defines its operations, since a kernel outlives edits of the transform."""
     return dict(step._AUGMENTATION_SPACE) if is_v2(step) else copy.copy(step)
 
 

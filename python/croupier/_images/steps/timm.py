@@ -23,7 +23,7 @@ _OPERATIONS = """
 
 
 class _Sketch:
-    """It has those methods of a Pillow image that the operations call."""
+    """Stands in for a Pillow image, and notes the operations that are called on it."""
 
     def __init__(self, size: Size, given: Given) -> None:
         self.size, self.mode, self._given = size[::-1], "L" if given.channels == 1 else "RGB", given
@@ -119,12 +119,8 @@ def auto_augment(step: Any, given: Given) -> ImageStep:
 def random_erasing(step: Any, given: Given) -> ImageStep:
     if str(step.device) != "cpu":
         raise NoKernelError
-    as_output, twin, channels, dtype = (
-        output_bytes(given),
-        copy.deepcopy(step),
-        given.channels,
-        given.dtype,
-    )
+    as_output, twin = output_bytes(given), copy.deepcopy(step)
+    channels, dtype = given.channels, given.dtype
     given.traits |= Trait.DRAWS_FROM_PYTHON
 
     class Erasures(list[ImageStep]):
