@@ -103,8 +103,9 @@ def construct(trace: Trace, call: Call, subject: Any) -> Any:
 
 def _converted(call: Call, example: Any) -> Any:
     # Running a move to a GPU would start CUDA, which a later fork cannot survive.
-    devices: list[Any] = [*call.arguments] if call.name == "to" else []
-    for device in [*devices, call.options.get("device")]:
+    is_to = call.name == "to"
+    devices: list[Any] = [call.options.get("device"), *(call.arguments if is_to else ())]
+    for device in devices:
         is_device = isinstance(device, str | int | torch.device) and type(device) is not bool
         if is_device and torch.device(device) != device_of(example):
             raise UnprovenError("it moves numbers between devices")
