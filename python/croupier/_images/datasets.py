@@ -63,7 +63,8 @@ class Fuser:
         # By id, each with the object itself, so that no id is reused.
         self._known: dict[int, tuple[Any, Any]] = {}
         # A rewritten function would otherwise keep all of these alive until the collector ran.
-        self.hidden = {HOOK: partial(type(self).fused, weakref.proxy(self)), _LOAD_HOOK: lazy_load}
+        hooks: dict[str, Any] = {HOOK: type(self).fused, _LOAD_HOOK: type(self).fused_load}
+        self.hidden = {name: partial(hook, weakref.proxy(self)) for name, hook in hooks.items()}
         self._readers: dict[Any, Callable[[Any, Any], Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -104,6 +105,10 @@ class Fuser:
         if (stand_in := known[1]) is _ITS_CALL_METHOD:
             return self.fused(callee.__call__, serves_many=serves_many)
         return callee if type(stand_in) is Fused and stand_in.is_idle else stand_in
+
+    def fused_load(self, method: Any) -> Any:
+        """What to call in place of a method that takes no argument, and whose result is dropped."""
+        return lazy_load(method)
 
     def _stand_in(self, callee: Any) -> Any:
         if is_library_transform(callee):

@@ -3,7 +3,6 @@
 import builtins
 import io
 import math
-import weakref
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from croupier._core import Jpeg
+from croupier._images.deferred import Deferred, file_of, is_unread
 from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Source, is_pillow, pixels_of
 from croupier._torch.unpatched import is_from, origin_of
 
@@ -57,32 +57,21 @@ def is_jpeg_file(image: object) -> bool:
     return cls.__module__ == "PIL.JpegImagePlugin" and cls.__name__ == "JpegImageFile"
 
 
-class _Undecoded:
-    """Stands where a Pillow image has its pixels, and decodes them when they are first touched.
-
-    Pillow touches them before every use, since a file that it has opened is read late too. A kernel
-    takes the file instead, and decodes only the part that it needs.
-    """
-
-    __slots__ = ("_data", "_jpeg", "mode", "owner", "size")
+class _Undecoded(Deferred):
+    """A JPEG file's pixels. A kernel takes the file, and decodes only the part that it needs."""
 
     def __init__(self, data: bytes, jpeg: Jpeg, mode: str) -> None:
         self._data, self._jpeg, self.mode, self.size = data, jpeg, mode, jpeg.size[::-1]
-        self.owner: Any = lambda: None
 
-    def converted(self, mode: str) -> Any:
-        """What its image's `convert` gives, still undecoded."""
-        result = self.owner()._new(twin := _Undecoded(self._data, self._jpeg, mode))
-        twin.owner = weakref.ref(result)
-        return result
-
-    @property
-    def is_converted(self) -> bool:
-        return self.mode != self._jpeg.mode
+    def in_mode(self, mode: str) -> Deferred | None:
+        return _Undecoded(self._data, self._jpeg, mode) if self.mode == self._jpeg.mode else None
 
     def source(self) -> Compressed:
         channels = CHANNELS_OF_MODE[self.mode]
         return Compressed(self._jpeg, channels, lambda: pixels_of(self._by_pillow()))
+
+    def image(self) -> Any:
+        return self.by_croupier() or self._by_pillow()
 
     def by_croupier(self) -> Any:
         from PIL import Image
@@ -91,46 +80,35 @@ class _Undecoded:
             return None
         mode = self._jpeg.mode
         image = Image.frombytes(mode, self.size, pixels, "raw", "RGBX" if mode == "RGB" else mode)
-        return image.convert(self.mode) if self.is_converted else image
+        return image if self.mode == mode else image.convert(self.mode)
 
     def _by_pillow(self) -> Any:
         from PIL import Image
 
         return Image.open(io.BytesIO(self._data)).convert(self.mode)
 
-    def __getattr__(self, name: str) -> Any:
-        pixels = (self.by_croupier() or self._by_pillow()).im
-        if (owner := self.owner()) is not None:
-            owner.im = pixels
-        return getattr(pixels, name)
 
-
-def _undecoded_of(image: Any) -> _Undecoded | None:
-    """The image's undecoded JPEG, if it has one. A file that was only opened is read now."""
-    attributes = vars(image)
-    if type(pixels := attributes.get("_im") or attributes.get("im")) is _Undecoded:
-        return pixels
-    is_unread = is_jpeg_file(image) and len(image.tile) == 1 and not image.decoderconfig
-    return _put_off(image) if is_unread and image.fp and most_pixels() else None
+def _deferred_of(image: Any) -> Deferred | None:
+    """What stands in for its pixels, if anything. A JPEG that was only opened is read now."""
+    if (deferred := Deferred.of(image)) is not None:
+        return deferred
+    return _put_off(image) if is_jpeg_file(image) and is_unread(image) and most_pixels() else None
 
 
 def _put_off(image: Any) -> _Undecoded | None:
     try:
-        image.fp.seek(0)
-        jpeg = Jpeg.parse(data := image.fp.read())
+        jpeg = Jpeg.parse(data := file_of(image))
     except Exception:  # Pillow then raises it.
         return None
     if jpeg is None or (jpeg.size[::-1], jpeg.mode) != (image.size, image.mode):
         return None
-    image.__exit__(None, None, None)  # As loading does, it closes a file that Pillow has opened.
-    image.im, image.tile, image.readonly = (undecoded := _Undecoded(data, jpeg, image.mode)), [], 0
-    undecoded.owner = weakref.ref(image)
+    (undecoded := _Undecoded(data, jpeg, image.mode)).load_into(image)
     return undecoded
 
 
 def source_of(image: Any) -> Source:
-    undecoded = _undecoded_of(image) if is_pillow(image) else None
-    return pixels_of(image) if undecoded is None else undecoded.source()
+    deferred = _deferred_of(image) if is_pillow(image) else None
+    return pixels_of(image) if deferred is None else deferred.source()
 
 
 def lazy_convert(function: object) -> Any:
@@ -140,19 +118,22 @@ def lazy_convert(function: object) -> Any:
 
 def lazy_load(callee: Any) -> Any:
     """What to call in place of `image.load`, or any other callee, if the result is dropped."""
-    is_load = type(callee) is MethodType and origin_of(callee.__func__) == _LOAD
-    return (lambda: None) if is_load and _undecoded_of(callee.__self__) else callee
+    return (lambda: None) if is_load(callee) and _deferred_of(callee.__self__) else callee
+
+
+def is_load(callee: Any) -> bool:
+    return type(callee) is MethodType and origin_of(callee.__func__) == _LOAD
 
 
 def _convert(convert: Any, image: Any, /, *arguments: Any, **options: Any) -> Any:
     is_plain = arguments in (("RGB",), ("L",)) and not options and "transparency" not in image.info
-    if not is_plain or (undecoded := _undecoded_of(image)) is None or undecoded.is_converted:
-        return convert(image, *arguments, **options)
-    return undecoded.converted(arguments[0])
+    deferred = _deferred_of(image) if is_plain else None
+    converted = None if deferred is None else deferred.converted(arguments[0])
+    return convert(image, *arguments, **options) if converted is None else converted
 
 
 def converted_late(image: Any, mode: str | None) -> Any:
     """A file's image, which needs the file no more. A JPEG's pixels are decoded on first use."""
-    if _undecoded_of(image) is None:
+    if _deferred_of(image) is None:
         image.load()
     return image if mode is None else _convert(type(image).convert, image, mode)

@@ -11,10 +11,12 @@ from typing import Any
 import torch.utils.data as torch_data
 
 from croupier._cache.cache import Cache
+from croupier._cache.opened import after_kept_load, load_kept, loads_its_image
 from croupier._cache.results import kept_read
 from croupier._core import index_array, locate_one, pick
 from croupier._files.readers import is_decoder
 from croupier._images.datasets import Fuser
+from croupier._images.jpeg import is_load
 from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator
@@ -116,7 +118,14 @@ class _Readers(Fuser):
     def fused(self, callee: Any, *, serves_many: bool = False) -> Any:
         if self.reads_every_class and is_decoder(callee):
             return partial(kept_read, callee)
-        return super().fused(callee, serves_many=serves_many)
+        fused = super().fused(callee, serves_many=serves_many)
+        is_kept = self.reads_every_class and loads_its_image(callee)
+        return partial(after_kept_load, fused) if is_kept else fused
+
+    def fused_load(self, method: Any) -> Any:
+        if self.reads_every_class and is_load(method):
+            load_kept(method.__self__)
+        return super().fused_load(method)
 
     def note_batch(self, longest_read: float) -> None:
         self._slow_batches += longest_read > _SLOW_SAMPLE_SECONDS
