@@ -280,3 +280,13 @@ def is_per_sample(value: Any) -> bool:
         else isinstance(each, PER_SAMPLE)
         for each in leaves_of(value, is_builtin_container)
     )
+
+
+def value_of(symbol: Any) -> Any:
+    """The object behind a `Shared`. Any other symbol is returned as it is."""
+    return symbol.value if type(symbol) is Shared else symbol
+
+
+def example_of(symbol: Any) -> Any:
+    """Like `value_of`, but an `Array` or an `Item` gives its example."""
+    return symbol.example if type(symbol) in (Array, Item) else value_of(symbol)

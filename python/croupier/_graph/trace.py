@@ -15,6 +15,7 @@ from croupier._graph.layouts import RowLayout
 from croupier._graph.lower.builder import Context
 from croupier._graph.nodes import Mode, Node, Register, SourceLine
 from croupier._graph.probes import (
+    MISSING,
     MOST_ITEMS,
     Answer,
     Guard,
@@ -32,6 +33,7 @@ from croupier._graph.symbols import (
     Transform,
     UnprovenError,
     is_per_sample,
+    value_of,
 )
 
 # Up to here, arithmetic on the index cannot overflow.
@@ -118,7 +120,7 @@ class Trace:
             return self._symbols[key]
         if guard is not Guard.NONE and any(getattr(each, "register", None) for each in given):
             guard = Guard.RECOMPUTED
-        value = function(*(each.value if type(each) is Shared else each for each in given))
+        value = function(*map(value_of, given))
         self.probes.append(probe := Probe(function, arguments, guard, signature(value)))
         self.answers.append(value)
         register = None
@@ -133,7 +135,7 @@ class Trace:
 
     def from_outside(self, found: Any) -> Any:
         """Notes a value that is read from a global, a closure or a class, and returns it."""
-        value = found.value if type(found) is Shared else found
+        value = value_of(found)
         if not (isinstance(value, _CODE) or (is_constant(value) and callable(value))):
             self.need_for_workers = "__getitem__ reads data that the dataset does not hold"
         return found
@@ -154,6 +156,10 @@ class Trace:
     def item(self, container: Shared, key: Any) -> Any:
         name = f"{container.name}[{key!r}]"
         return self.ask(Guard.SAME_OBJECT, operator.getitem, container, key, name=name)
+
+    def entry(self, namespace: Any, key: Any, name: str | None = None) -> Any:
+        """The dict's value for the key, or `MISSING`."""
+        return self.ask(Guard.SAME_OBJECT, dict.get, namespace, key, MISSING, name=name or key)
 
     def constant(self, value: Any, *, is_key: bool = False) -> Any:
         """The value, as plain constants in tuples, lists and slices.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from croupier._graph.errors import NotGatherableError
-from croupier._graph.front.collate import read_collate
+from croupier._graph.front.collate import rewrite_collate
 from croupier._graph.front.collators import stand_in_for
 from croupier._graph.front.containers import compile_dataset
 from croupier._graph.lower.builder import BatchLayout, CompiledDataset
@@ -37,10 +37,10 @@ def compile_batches(
         return compiled(BatchLayout.COLUMNAR)
     if (stand_in := stand_in_for(collate_fn)) is not None:
         (result := compiled(BatchLayout.COLUMNAR)).collate = stand_in
-    elif (reading := read_collate(collate_fn)).only_collates:
-        (result := compiled(layout)).collate = reading.for_batches()
+    elif (rewritten := rewrite_collate(collate_fn)).only_collates:
+        (result := compiled(layout)).collate = rewritten.for_batches()
     else:
         result = compiled(BatchLayout.COLUMNAR)
-        result.collate = reading.for_fields(fields_in(result.structure))
+        result.collate = rewritten.for_fields(fields_in(result.structure))
     result.need_for_workers = "collate_fn has code of its own"
     return result

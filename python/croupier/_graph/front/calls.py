@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from croupier._graph.front.objects import Objects, Super, value_of
+from croupier._graph.front.objects import Objects, Super
 from croupier._graph.ops.subscripts import look_up
 from croupier._graph.ops.table import METHODS, OPERATOR_METHODS, MethodCall, operate
 from croupier._graph.probes import MISSING, Guard, is_constant
@@ -19,8 +19,8 @@ from croupier._graph.symbols import (
     Shared,
     UnprovenError,
     is_per_sample,
+    value_of,
 )
-from croupier._graph.trace import Trace
 
 # A mapping that inherits these has them through its `__iter__` and `__getitem__`.
 MAPPING_METHODS = {getattr(Mapping, name): name for name in ("items", "keys", "values", "get")}
@@ -33,9 +33,9 @@ _LOCAL_METHODS: dict[type, dict[str, int]] = {
 
 
 class Builtins:
-    def __init__(self, trace: Trace, objects: Objects) -> None:
+    def __init__(self, objects: Objects) -> None:
+        trace, iterate = objects.trace, objects.iterate
         self._trace, self._objects = trace, objects
-        iterate = objects.iterate
         self.functions: dict[Any, Callable[..., Any]] = {
             len: objects.length,
             list: self._list,
@@ -46,7 +46,7 @@ class Builtins:
             enumerate: lambda parts, start=0: enumerate(iterate(parts), trace.constant(start)),
             range: lambda *bounds: range(*trace.constant(bounds)),
             slice: slice,
-            str: self._str,
+            str: lambda value: str(trace.constant(value)),
             type: self._type,
             isinstance: self._isinstance,
             callable: self._callable,
@@ -61,14 +61,11 @@ class Builtins:
         }
 
     def _list(self, parts: Any = ()) -> Any:
-        is_list = type(parts) in (Item, Array) and self._objects.type_of(parts) is list
-        if not is_list:
+        if type(parts) not in (Item, Array) or self._objects.type_of(parts) is not list:
             return list(self._objects.iterate(parts))
-        return (
-            parts.copy()
-            if type(parts) is Item
-            else parts.retyped(parts.example, memory=Memory(is_fresh=True))
-        )
+        if type(parts) is Item:
+            return parts.copy()
+        return parts.retyped(parts.example, memory=Memory(is_fresh=True))
 
     def _dict(self, given: Any = (), /, **more: Any) -> dict[Any, Any]:
         objects = self._objects
@@ -76,9 +73,6 @@ class Builtins:
             return objects.mapping(given) | more
         pairs = map(objects.iterate, objects.iterate(given))
         return {self._trace.constant(key): value for key, value in pairs} | more
-
-    def _str(self, value: Any) -> Any:
-        return str(self._trace.constant(value))
 
     def _type(self, value: Any) -> Any:
         if type(value) is Shared:
@@ -91,7 +85,7 @@ class Builtins:
         # A class may have its own rule, which could look at more than the type.
         if not all(type(cls).__module__ in ("builtins", "abc", "torch._C") for cls in given):
             raise UnprovenError("isinstance is given a class with a metaclass of its own")
-        if not all(type(cls).__name__ != "tensortype" for cls in given):
+        if any(type(cls).__name__ == "tensortype" for cls in given):
             raise UnprovenError("isinstance is given a legacy tensor type")
         return issubclass(self._objects.type_of(value), given)
 
@@ -108,11 +102,8 @@ class Builtins:
             return trace.constant(getattr(owner, name)(*trace.constant(arguments), **options))
         value = owner.example if type(owner) is Item else value_of(owner)
         if isinstance(value, Mapping) and name in ("items", "keys", "values", "get", "copy"):
-            if (
-                type(owner) is Shared
-                and type(value).__getitem__ is dict.__getitem__
-                and name == "get"
-            ):
+            is_shared_dict = type(owner) is Shared and type(value).__getitem__ is dict.__getitem__
+            if is_shared_dict and name == "get":
                 return self._get(owner, *arguments)
             if name == "copy" and type(value) is not dict:
                 raise UnprovenError(f"it copies a {type(value).__name__}")
@@ -120,18 +111,15 @@ class Builtins:
         if type(owner) is Item and type(value) is list and name == "copy":
             return self._list(owner)
         is_array = type(owner) in (Array, Item, Cells, Shared) or is_constant(owner)
-        if (
-            name not in METHODS | OPERATOR_METHODS
-            or not is_array
-            or isinstance(value, list | tuple | dict | str)
-        ):
+        is_array &= not isinstance(value, list | tuple | dict | str)
+        if not (is_array and name in METHODS | OPERATOR_METHODS):
             raise UnprovenError(f"the method {name} is not known")
         return operate(trace, MethodCall(name), [owner, *arguments], options)
 
     def _get(self, table: Shared, key: Any, default: Any = None) -> Any:
         if is_per_sample(key):
             return look_up(self._trace, table, key, default)
-        found = self._objects.entry(table, self._trace.constant(key), f"{table.name}[{key!r}]")
+        found = self._trace.entry(table, self._trace.constant(key), f"{table.name}[{key!r}]")
         return default if found is MISSING else found
 
     def _on_local(self, container: Any, name: str, arguments: list[Any]) -> Any:

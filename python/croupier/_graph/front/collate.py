@@ -25,7 +25,7 @@ _DEEPEST_CALL = 3
 _OPERATIONS = {name: getattr(fields, name) for name in fields.__all__}
 
 
-class Reading(NamedTuple):
+class Rewritten(NamedTuple):
     """A rewritten `collate_fn`, and what it does with its samples."""
 
     function: Callable[[Any], Any]
@@ -40,7 +40,7 @@ class Reading(NamedTuple):
         return lambda batch: self.function(Collated(batch))
 
     def for_fields(self, leaves: list[Leaf]) -> Callable[[Any], Any]:
-        """Raises `NotGatherableError` if the function could tell the fields from real samples."""
+        """The function, for these fields. Raises if it could tell them from real samples."""
         real = {
             leaf.path[: len(use.path or ())]
             for use in self.uses
@@ -53,38 +53,35 @@ class Reading(NamedTuple):
             if not leaf.is_exact and any(leaf.path[: len(path)] == path for path in real):
                 place = "".join(f"[{key!r}]" for key in leaf.path)
                 _refuse(f"it needs each sample{place} by itself, which may be a view of the data")
-        shared = {
-            leaf.path
-            for leaf in leaves
-            if leaf.axes is not None and _is_taken_twice(leaf, self.uses)
-        }
+        arrays = (leaf for leaf in leaves if leaf.axes is not None)
+        shared = {leaf.path for leaf in arrays if _is_joined_twice(leaf, self.uses)}
         if not (real or shared):
             return self.function
         return lambda columns: self.function(_prepared(columns, (), real, shared))
 
 
-def read_collate(collate_fn: Any) -> Reading:
+def rewrite_collate(collate_fn: Any) -> Rewritten:
     """Raises `NotGatherableError` unless it joins a field by a known call."""
-    reading = _read(collate_fn, 0, 0)
-    if not any(isinstance(each.by, Stacker) for each in reading.uses):
+    result = _rewrite_callee(collate_fn, 0, 0)
+    if not any(isinstance(each.by, Stacker) for each in result.uses):
         _refuse("it joins no field in a way that is known")
-    return reading
+    return result
 
 
 def _refuse(reason: str) -> NoReturn:
     raise NotGatherableError(f"collate_fn takes real samples, since {reason}")
 
 
-def _read(callee: Any, position: int, depth: int) -> Reading:
-    """The samples are the argument at `position`."""
+def _rewrite_callee(callee: Any, position: int, depth: int) -> Rewritten:
+    """Rewrites a callable that takes the samples at `position`, and the helpers that it calls."""
     if type(callee) is partial:
-        inner = _read(callee.func, position + len(callee.args), depth)
+        inner = _rewrite_callee(callee.func, position + len(callee.args), depth)
         return inner._replace(function=partial(inner.function, *callee.args, **callee.keywords))
     if type(callee) is MethodType:
-        inner = _read(callee.__func__, position + 1, depth)
+        inner = _rewrite_callee(callee.__func__, position + 1, depth)
         return inner._replace(function=MethodType(inner.function, callee.__self__))
     if type(call := inspect.getattr_static(type(callee), "__call__", None)) is FunctionType:
-        return _read(MethodType(call, callee), position, depth)
+        return _rewrite_callee(MethodType(call, callee), position, depth)
     if type(callee) is not FunctionType or _is_of_library(callee):
         _refuse("it is a library's code")
     code = callee.__code__
@@ -96,19 +93,19 @@ def _read(callee: Any, position: int, depth: int) -> Reading:
         _refuse("it is a generator, or looks at its own variables")
     found = {name: _value_of(callee, name) for name in _callees_in(definition.node)}
     kinds = tuple((name, kind) for name, value in found.items() if (kind := _kind_of(name, value)))
-    new_code, own_uses = _rewritten(code, definition, position, kinds)
+    new_code, own_uses = _rewritten_code(code, definition, position, kinds)
     helpers, uses = {}, []
     for use in own_uses:
         if not isinstance(use.by, str):
             uses.append(use)
             continue
         try:
-            helpers[use.by], inner_uses = _read(found[use.by], 0, depth + 1)
+            helpers[use.by], inner_uses = _rewrite_callee(found[use.by], 0, depth + 1)
         except NotGatherableError:
             helpers[use.by], inner_uses = found[use.by], [Use((), None)]
         uses += [_within(use, each) for each in inner_uses]
     hook = SimpleNamespace(**_OPERATIONS, list=list, helpers=helpers)
-    return Reading(bound(new_code, callee, {HOOK: hook}), uses)
+    return Rewritten(bound(new_code, callee, {HOOK: hook}), uses)
 
 
 def _is_of_library(function: FunctionType) -> bool:
@@ -131,7 +128,7 @@ def _callees_in(node: ast.AST) -> tuple[str, ...]:
 
 
 def _value_of(function: FunctionType, dotted: str) -> Any:
-    """That of a global or an enclosed variable, or of an attribute of a module. Otherwise None."""
+    """The value of a global, an enclosed variable, or a module's attribute. Otherwise None."""
     (name, *attributes), code = dotted.split("."), function.__code__
     if name in code.co_varnames + code.co_cellvars:
         return None
@@ -157,7 +154,7 @@ def _kind_of(name: str, value: Any) -> Stacker | Callee | None:
 
 
 @lru_cache(maxsize=64)
-def _rewritten(
+def _rewritten_code(
     code: CodeType,
     definition: Definition,
     position: int,
@@ -185,13 +182,14 @@ def _needs_real(use: Use, leaf: Leaf) -> bool:
     return use.by is Look.KEYS and not (is_container and type(leaf.path[depth]) is str)
 
 
-def _is_taken_twice(leaf: Leaf, uses: list[Use]) -> bool:
-    """If so, no result may be the field's own memory, which the user's code is free to edit."""
+def _is_joined_twice(leaf: Leaf, uses: list[Use]) -> bool:
+    """Whether the field is joined twice. Each result must then be a copy, as it may be edited."""
     joins = [each for each in uses if isinstance(each.by, Stacker) and _reaches(each, leaf)]
     return len(joins) > 1 or any(each.repeats for each in joins)
 
 
 def _prepared(column: Any, path: Path, real: set[Path], shared: set[Path]) -> Any:
+    """The column, with real samples at the paths in `real`, and those in `shared` so marked."""
     is_real = any(path[:depth] in real for depth in range(len(path) + 1))
     if type(column) is Packed:
         column.is_shared = path in shared

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from croupier._graph.front.syntax import expression
 from croupier._graph.ops.stackers import Stacker
 from croupier._inspect.rewriting import HOOK
 
@@ -23,7 +24,7 @@ class Callee(Enum):
 
 
 class Look(Enum):
-    """A use of a field that lets no sample out."""
+    """A use of a field that shows no sample to other code."""
 
     COUNT = auto()
     LENGTHS = auto()
@@ -33,6 +34,8 @@ class Look(Enum):
 
 
 class Use(NamedTuple):
+    """One thing that a `collate_fn` does with a field."""
+
     # The keys that lead from a sample to the field. None if a stacker is given something else.
     path: Path | None
     # A string names a helper. None stands for any other code.
@@ -55,7 +58,7 @@ def dotted_name(node: ast.expr) -> str | None:
 
 
 class FieldFinder:
-    """What it returns are new trees, so that an attempt that fails changes nothing."""
+    """Recognises those expressions. It returns new trees, so a failed attempt changes nothing."""
 
     def __init__(self, callees: Mapping[str, Stacker | Callee]) -> None:
         self.callees = callees
@@ -63,15 +66,17 @@ class FieldFinder:
         # The variables that hold a field.
         self.paths: dict[str, Path] = {}
 
+    def note(self, path: Path, look: Look | None = None) -> None:
+        """Records a use of the field. Without `look`, other code may see its samples."""
+        self.uses.append(Use(path, look))
+
     def field(self, node: ast.expr) -> Field | None:
         match node:
             case ast.Name(name, ast.Load()) if name in self.paths:
                 return Field(node, self.paths[name])
             case ast.ListComp(part, [loop]) if (names := self.loop_names(loop)) is not None:
-                field = self.part(part, names)
-                return field and field._replace(
-                    node=hook_call("listed", expression(f"{HOOK}.list"), field.node)
-                )
+                field, cls = self.part(part, names), expression(f"{HOOK}.list")
+                return field and field._replace(node=hook_call("listed", cls, field.node))
             case ast.Call(callee, [inner], []) if self.is_builtin(callee, "list", "tuple"):
                 if isinstance(inner, ast.GeneratorExp):
                     inner = ast.ListComp(inner.elt, inner.generators)
@@ -93,7 +98,7 @@ class FieldFinder:
         names = getattr(loop.target, "elts", ())
         if not names or not all(isinstance(each, ast.Name) for each in names):
             return None
-        self.uses.append(Use((*whole.path, ANY_KEY), Look.PARTS))
+        self.note((*whole.path, ANY_KEY), Look.PARTS)
         rows = hook_call("unpacked", whole.node, ast.Constant(len(names)))
         return {
             each.id: Field(hook_call("field", rows, ast.Constant(at)), (*whole.path, at))
@@ -115,7 +120,7 @@ class FieldFinder:
         return None
 
     def lengths(self, node: ast.expr, names: Mapping[str, Field]) -> ast.expr | None:
-        """Those of the samples, if `node` asks one for its length."""
+        """An expression for the lengths of all samples, if `node` asks one for its length."""
         match node:
             case ast.Call(callee, [inner], []) if self.is_builtin(callee, "len"):
                 measure = "len(each)"
@@ -127,10 +132,11 @@ class FieldFinder:
                 return None
         if (field := self.part(inner, names)) is None:
             return None
-        self.uses.append(Use(field.path, Look.LENGTHS))
+        self.note(field.path, Look.LENGTHS)
         return hook_call("lengths", field.node, expression(f"lambda each: {measure}"))
 
     def order(self, function: str, samples: ast.Name, call: ast.Call) -> ast.expr | None:
+        """A call of the hook's `function`, if `call` sorts the samples by a length."""
         options = {each.arg: each.value for each in call.keywords}
         key, reverse = options.pop("key", None), options.pop("reverse", ast.Constant(False))
         names = {"each": Field(samples, self.paths[samples.id])}
@@ -151,11 +157,3 @@ class FieldFinder:
 def hook_call(name: str, *arguments: ast.expr, keywords: Iterable[ast.keyword] = ()) -> ast.Call:
     callee = ast.Attribute(ast.Name(HOOK, ast.Load()), name, ast.Load())
     return ast.Call(callee, list(arguments), list(keywords))
-
-
-def expression(text: str) -> ast.expr:
-    tree = ast.parse(text, mode="eval").body
-    for each in ast.walk(tree):
-        for name in each._attributes:
-            delattr(each, name)  # It takes the place of the code that it stands in.
-    return tree

@@ -1,10 +1,10 @@
-"""Turning a loop that only sorts the parts of samples into lists into comprehensions."""
+"""Rewriting a loop that only appends the parts of samples to lists, as comprehensions."""
 
 import ast
 import copy
 from typing import Any
 
-from croupier._graph.front.syntax import names_read_outside
+from croupier._graph.front.syntax import assignment, names_in, names_read_outside
 
 
 def with_comprehensions(function: ast.FunctionDef, batch: str) -> list[ast.stmt]:
@@ -12,21 +12,13 @@ def with_comprehensions(function: ast.FunctionDef, batch: str) -> list[ast.stmt]
     body: list[ast.stmt] = []
     # The variables whose lists were made by the statements just before, and are still empty.
     empty: set[str] = set()
-    # It could then be an iterator, which gives its samples only once.
-    is_rebound = any(
-        isinstance(each, ast.Name) and each.id == batch and isinstance(each.ctx, ast.Store)
-        for each in ast.walk(function)
-    )
+    # If it is assigned to, it could be an iterator, which gives its samples only once.
+    if batch in names_in([function], ast.Store):
+        return function.body
     for statement in function.body:
-        is_over_batch = (
-            isinstance(statement, ast.For) and getattr(statement.iter, "id", "") == batch
-        )
-        appends = _appends(statement, function) if is_over_batch and not is_rebound else {}
-        if isinstance(statement, ast.For) and appends and appends.keys() <= empty:
-            for name, part in appends.items():
-                loop = copy.deepcopy(ast.comprehension(statement.target, statement.iter, [], 0))
-                assignment = ast.Assign([ast.Name(name, ast.Store())], ast.ListComp(part, [loop]))
-                body.append(ast.copy_location(assignment, statement))
+        is_loop = isinstance(statement, ast.For) and getattr(statement.iter, "id", "") == batch
+        if is_loop and (lists := _as_comprehensions(statement, function)) and lists.keys() <= empty:
+            body += [ast.copy_location(assignment(*each), statement) for each in lists.items()]
         else:
             body.append(statement)
         new = _empty_lists(statement)
@@ -44,9 +36,9 @@ def _empty_lists(statement: ast.stmt) -> set[str]:
     return set()
 
 
-def _appends(loop: Any, function: ast.FunctionDef) -> dict[str, ast.expr]:
-    """By list, the part that is appended to it. Empty if the loop does anything else."""
-    own = {each.id for each in ast.walk(loop.target) if isinstance(each, ast.Name)}
+def _as_comprehensions(loop: Any, function: ast.FunctionDef) -> dict[str, ast.expr]:
+    """For each list that the loop appends to, its comprehension. Empty if it does anything else."""
+    own = names_in([loop.target], ast.Store, ast.Load)
     if loop.orelse or own & names_read_outside(function, [loop], may_repeat=False):
         return {}
     appends: dict[str, ast.expr] = {}
@@ -55,7 +47,8 @@ def _appends(loop: Any, function: ast.FunctionDef) -> dict[str, ast.expr]:
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [part], [])) if (
                 name not in (*appends, *own) and _is_part(part, own)
             ):
-                appends[name] = part
+                each = copy.deepcopy(ast.comprehension(loop.target, loop.iter, [], 0))
+                appends[name] = ast.ListComp(part, [each])
             case _:
                 return {}
     return appends

@@ -17,10 +17,18 @@ from croupier._graph.front.collate_fields import (
     Path,
     Use,
     dotted_name,
-    expression,
     hook_call,
 )
-from croupier._graph.front.syntax import names_read_outside
+from croupier._graph.front.syntax import (
+    assignment,
+    expression,
+    has_node,
+    loaded_in,
+    names_in,
+    names_read_outside,
+    nodes_in,
+    replaced,
+)
 from croupier._graph.ops.stackers import COLLATE, Stacker
 from croupier._inspect.rewriting import HOOK, RUNS_LATER
 
@@ -28,43 +36,38 @@ _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp)
 _MAY_SKIP = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.NamedExpr, ast.Lambda)
 
 
-def _names_in(nodes: Iterable[ast.AST], context: type) -> set[str]:
-    parts = (each for node in nodes for each in ast.walk(node))
-    return {each.id for each in parts if isinstance(each, ast.Name) and type(each.ctx) is context}
-
-
 def rewrite(
     function: ast.FunctionDef, batch: str, callees: Mapping[str, Stacker | Callee]
 ) -> list[Use]:
-    """Changes the tree, whose parameter `batch` has the samples."""
-    rewriter = _Rewriter(function, finder := FieldFinder(callees))
+    """Edits the tree, whose parameter `batch` has the samples, and returns its uses of them."""
+    rewriter = _Rewriter(function, callees)
     rewriter.bind(batch, ())
     function.body = rewriter.block(function.body)
-    return finder.uses
+    return rewriter.uses
 
 
-class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: ast.FunctionDef, finder: FieldFinder) -> None:
-        self._function, self._finder = function, finder
-        self._loaded = names_read_outside(function, [], may_repeat=True)
-        parts = (each for statement in function.body for each in ast.walk(statement))
-        later = (each for each in parts if isinstance(each, RUNS_LATER))
+class _Rewriter(FieldFinder, ast.NodeTransformer):
+    def __init__(self, function: ast.FunctionDef, callees: Mapping[str, Stacker | Callee]) -> None:
+        super().__init__(callees)
+        self._function, self._loaded = function, loaded_in([function])
+        later = (each for each in nodes_in(function.body) if isinstance(each, RUNS_LATER))
         # The variables that other code can read, so that they have to hold real samples.
         self._captured = set().union(*map(_read_later_in, later))
         for each in ast.walk(function):
             self._captured.update(each.names if isinstance(each, ast.Global | ast.Nonlocal) else ())
+        # How many loops the present node is in.
         self._loops = 0
 
     def bind(self, name: str, path: Path) -> None:
         if name in self._captured:
-            self._finder.uses.append(Use(path, None))
+            self.note(path)
         elif name in self._loaded:
-            self._finder.paths[name] = path
+            self.paths[name] = path
 
     def _give_up(self, names: Iterable[str]) -> None:
-        self._finder.uses += [
-            Use(self._finder.paths.pop(name), None) for name in self._finder.paths.keys() & names
-        ]
+        """Stops following these variables, which therefore need real samples."""
+        for name in self.paths.keys() & names:
+            self.note(self.paths.pop(name))
 
     # Statements
 
@@ -73,16 +76,15 @@ class _Rewriter(ast.NodeTransformer):
 
     def _statement(self, node: ast.stmt) -> Any:
         if isinstance(node, ast.Assign):
-            self._give_up(_names_in([node.value], ast.Store))
+            self._give_up(names_in([node.value], ast.Store))
             return self._assignment(node)
-        self._give_up(_names_in([node], ast.Store) | _names_in([node], ast.Del))
+        self._give_up(names_in([node], ast.Store, ast.Del))
         match node:
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as owner, "sort"), []) as call) if (
-                self._finder.paths.get(name) == ()
-                and (order := self._finder.order("sort", owner, call))
+                self.paths.get(name) == () and (order := self.order("sort", owner, call))
             ):
-                self._finder.uses.append(Use((), Look.SORT))
-                return ast.Assign([ast.Name(name, ast.Store())], order)
+                self.note((), Look.SORT)
+                return assignment(name, order)
             case ast.If() | ast.For():
                 head = "test" if isinstance(node, ast.If) else "iter"
                 setattr(node, head, self._looked_at(getattr(node, head)))
@@ -93,19 +95,17 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit(node)
 
     def _inner_block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        outer = self._finder.paths.copy()
+        outer = self.paths.copy()
         read_outside = names_read_outside(self._function, statements, may_repeat=False)
         # In a loop, a name may also be read before the statement that assigns it.
         for at, each in enumerate(statements if self._loops else ()):
-            read_outside |= _names_in([each], ast.Store) & _names_in(statements[: at + 1], ast.Load)
-        captured, parts = self._captured, (each for one in statements for each in ast.walk(one))
-        if any(isinstance(each, ast.Break | ast.Continue) for each in parts):
+            read_outside |= names_in([each], ast.Store) & names_in(statements[: at + 1], ast.Load)
+        captured = self._captured
+        if has_node(statements, ast.Break, ast.Continue):
             self._captured = captured | read_outside  # The block may end at any statement.
         statements, self._captured = self.block(statements), captured
-        self._give_up((self._finder.paths.keys() - outer.keys()) & read_outside)
-        self._finder.paths = {
-            name: path for name, path in outer.items() if name in self._finder.paths
-        }
+        self._give_up((self.paths.keys() - outer.keys()) & read_outside)
+        self.paths = {name: path for name, path in outer.items() if name in self.paths}
         return statements
 
     def _assignment(self, node: ast.Assign) -> ast.stmt:
@@ -113,46 +113,46 @@ class _Rewriter(ast.NodeTransformer):
         cls, inner = self._around_zip(node.value)
         match node.targets, node.value, inner:
             case [ast.Name(name)], value, _ if not isinstance(value, ast.Name) and (
-                field := self._finder.field(value)
+                field := self.field(value)
             ):
                 node.value, bound[name] = field
             case [ast.Tuple(names)], _, ast.Call(callee, [ast.Starred(value)], options) if (
-                self._finder.is_builtin(callee, "zip")
+                self.is_builtin(callee, "zip")
                 and all(isinstance(each, ast.Name) for each in names)
-                and (field := self._finder.field(value))
+                and (field := self.field(value))
             ):
                 node.value = hook_call("transposed", field.node, keywords=map(self.visit, options))
                 node.value = hook_call("each_listed", cls, node.value) if cls else node.value
                 bound = {each.id: (*field.path, at) for at, each in enumerate(names)}  # type: ignore[attr-defined]
-                self._finder.uses.append(Use((*field.path, ANY_KEY), Look.PARTS))
+                self.note((*field.path, ANY_KEY), Look.PARTS)
             case _:
                 node = self.visit(node)
-        for name in _names_in(node.targets, ast.Store):
-            self._finder.paths.pop(name, None)
+        for name in names_in(node.targets, ast.Store):
+            self.paths.pop(name, None)
         for name, path in bound.items():
             self.bind(name, path)
         return node
 
     def _around_zip(self, node: ast.expr) -> tuple[ast.expr | None, ast.expr]:
-        """For `map(cls, inner)`, both. Unpacking `list(inner)` is the same as unpacking that."""
+        """Unwraps `map(list, inner)` to `list` and `inner`, and `list(inner)` to `inner` alone."""
         match node:
-            case ast.Call(callee, [inner], []) if self._finder.is_builtin(callee, "list", "tuple"):
+            case ast.Call(callee, [inner], []) if self.is_builtin(callee, "list", "tuple"):
                 return None, inner
-            case ast.Call(callee, [cls, inner], []) if self._finder.is_builtin(callee, "map"):
-                return (cls, inner) if self._finder.is_builtin(cls, "list") else (None, node)
+            case ast.Call(callee, [cls, inner], []) if self.is_builtin(callee, "map"):
+                return (cls, inner) if self.is_builtin(cls, "list") else (None, node)
         return None, node
 
     # Any other expression
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.expr) and (field := self._finder.field(node)):
-            self._finder.uses.append(Use(field.path, None))
+        if isinstance(node, ast.expr) and (field := self.field(node)):
+            self.note(field.path)
             return ast.copy_location(field.node, node)
         if isinstance(node, ast.ListComp | ast.GeneratorExp) and (loop := self._over_parts(node)):
             return ast.copy_location(loop, node)
         if isinstance(node, RUNS_LATER):
-            paths = (self._finder.paths.get(name) for name in _names_in([node], ast.Load))
-            self._finder.uses += [Use(path, None) for path in paths if path is not None]
+            for name in self.paths.keys() & names_in([node], ast.Load):
+                self.note(self.paths[name])
             return node
         self._loops += isinstance(node, _LOOPS)
         result = super().visit(node)
@@ -161,48 +161,42 @@ class _Rewriter(ast.NodeTransformer):
 
     def _over_parts(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
         """A loop over the samples, as one over only the parts and lengths that it reads."""
-        names = self._finder.loop_names(node.generators[0]) if len(node.generators) == 1 else None
-        if names is None or any(isinstance(each, _MAY_SKIP) for each in ast.walk(node.elt)):
+        names = self.loop_names(node.generators[0]) if len(node.generators) == 1 else None
+        if names is None or has_node([node.elt], *_MAY_SKIP):
             return None
-        columns: list[ast.expr] = []
+        columns: dict[ast.AST, ast.expr] = {}
         paths: list[Path] = []
 
-        def replaced(part: Any) -> Any:
-            if not isinstance(part, ast.AST):
-                return list(map(replaced, part)) if isinstance(part, list) else part
-            column = self._finder.lengths(part, names) if isinstance(part, ast.expr) else None
-            if (
-                column is None
-                and isinstance(part, ast.expr)
-                and (field := self._finder.part(part, names))
-            ):
-                column = field.node
+        def find_columns(part: Any) -> None:
+            if lengths := self.lengths(part, names):
+                columns[part] = lengths
+            elif field := self.part(part, names):
+                columns[part] = field.node
                 paths.append(field.path)
-            if column is None:
-                return type(part)(**{name: replaced(each) for name, each in ast.iter_fields(part)})
-            columns.append(column)
-            return ast.Name(f"{HOOK}_{len(columns)}", ast.Load())
+            else:
+                for each in ast.iter_child_nodes(part):
+                    find_columns(each)
 
-        body = replaced(node.elt)
+        find_columns(node.elt)
+        hidden = {part: f"{HOOK}_{at}" for at, part in enumerate(columns)}
+        body = replaced(node.elt, {part: expression(name) for part, name in hidden.items()})
         # Code that has a whole sample could change a part of it, which is read later.
-        is_nested = any(
-            one != other and other[: len(one)] == one for one in paths for other in paths
-        )
-        if not columns or is_nested or _names_in([body], ast.Load) & names.keys():
+        is_nested = any(a != b and b[: len(a)] == a for a in paths for b in paths)
+        if not columns or is_nested or names_in([body], ast.Load) & names.keys():
             return None
-        self._finder.uses += [Use(path, None) for path in paths]
-        targets = [ast.Name(f"{HOOK}_{at + 1}", ast.Store()) for at in range(len(columns))]
-        rows = hook_call("transposed", ast.Tuple(columns, ast.Load()))
+        self.uses += [Use(path, None) for path in paths]
+        targets = ast.Tuple([ast.Name(name, ast.Store()) for name in hidden.values()], ast.Store())
+        rows = hook_call("transposed", ast.Tuple(list(columns.values()), ast.Load()))
         self._loops += 1
         body = self.visit(body)
         self._loops -= 1
-        return type(node)(
-            body, [ast.comprehension(ast.Tuple(list(targets), ast.Store()), rows, [], 0)]
-        )
+        return type(node)(body, [ast.comprehension(targets, rows, [], 0)])
 
     def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
-        """No other code sees a value before the last one is made."""
-        is_plain = isinstance(node.key, ast.Name) and self._is_joining(node.value)
+        """A join that is a value here does not repeat: no code sees one until all are made."""
+        callee = dotted_name(node.value.func) if isinstance(node.value, ast.Call) else None
+        is_join = isinstance(self.callees.get(callee or ""), Stacker)
+        is_plain = is_join and isinstance(node.key, ast.Name)
         self._loops -= is_plain
         node.value = self.visit(node.value)
         self._loops += is_plain
@@ -222,41 +216,33 @@ class _Rewriter(ast.NodeTransformer):
                 | ast.Compare(
                     ast.Constant(), [ast.In()], [ast.Subscript(ast.Name(name), ast.Constant(0))]
                 )
-            ) if name in self._finder.paths:
-                self._finder.uses.append(Use(self._finder.paths[name], Look.KEYS))
+            ) if name in self.paths:
+                self.note(self.paths[name], Look.KEYS)
                 return node
         return self.visit(node)
 
-    def _is_joining(self, node: ast.expr) -> bool:
-        callee = (
-            self._finder.callees.get(dotted_name(node.func) or "")
-            if isinstance(node, ast.Call)
-            else None
-        )
-        return isinstance(callee, Stacker)
-
     def visit_Call(self, node: ast.Call) -> Any:
         name = dotted_name(node.func) or ""
-        callee = self._finder.callees.get(name)
+        callee = self.callees.get(name)
         if not node.args or isinstance(node.args[0], ast.Starred) or callee is None:
             return self.generic_visit(node)
-        field, rest = self._finder.field(node.args[0]), node.args[1:]
+        field, rest = self.field(node.args[0]), node.args[1:]
+        by: Stacker | Look | str
         if isinstance(callee, Stacker) and (callee.has_options or _has_only_first_axis(node)):
-            by: Stacker | Look | str = callee
+            by = callee
         elif callee is Callee.HELPER or name == "len":
             by = name if callee is Callee.HELPER else Look.COUNT
         else:
             return self.generic_visit(node)
         if field is None and (callee is COLLATE or not isinstance(by, Stacker)):
             return self.generic_visit(node)
-        self._finder.uses.append(Use(field and field.path, by, self._loops > 0))
+        self.uses.append(Use(field and field.path, by, self._loops > 0))
         arguments = [field.node if field else self.visit(node.args[0]), *map(self.visit, rest)]
         keywords = list(map(self.visit, node.keywords))
         if by is Look.COUNT:
             return ast.Call(node.func, arguments, keywords)
         if callee is Callee.HELPER:
-            helper = ast.Subscript(expression(f"{HOOK}.helpers"), ast.Constant(name), ast.Load())
-            return ast.Call(helper, arguments, keywords)
+            return ast.Call(expression(f"{HOOK}.helpers[{name!r}]"), arguments, keywords)
         return hook_call("join", node.func, *arguments, keywords=keywords)
 
 
@@ -267,10 +253,10 @@ def _has_only_first_axis(call: ast.Call) -> bool:
 
 
 def _read_later_in(node: ast.AST) -> set[str]:
-    """A generator expression reads its first iterable at once."""
+    """The names that it reads when it runs. A generator reads its first iterable earlier."""
     if isinstance(node, ast.GeneratorExp):
         first, *others = node.generators
-        own = _names_in([first.target], ast.Store)
-        return _names_in([node.elt, *first.ifs, *others], ast.Load) - own
+        own = names_in([first.target], ast.Store)
+        return names_in([node.elt, *first.ifs, *others], ast.Load) - own
     own = {each.arg for each in node.args.args} if isinstance(node, ast.Lambda) else set()
-    return _names_in([node], ast.Load) - own
+    return names_in([node], ast.Load) - own

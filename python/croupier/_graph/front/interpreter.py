@@ -1,7 +1,6 @@
 """Running a function's syntax tree on symbols. Whatever is not listed here ends the proof."""
 
 import ast
-import builtins
 import io
 import operator
 import sys
@@ -15,12 +14,18 @@ from typing import Any
 
 import torch
 
-from croupier._graph.errors import NotGatherableError, Remedy
+from croupier._graph.errors import NotGatherableError
 from croupier._graph.examples import ARRAY_TYPES
 from croupier._graph.front.calls import MAPPING_METHODS, Builtins
-from croupier._graph.front.fragments import Cutter, Scope
-from croupier._graph.front.frames import Frame, containers_in, saved_contents
-from croupier._graph.front.objects import Objects, Super, class_attribute, value_of
+from croupier._graph.front.fragments import FragmentBuilder
+from croupier._graph.front.frames import (
+    Frame,
+    containers_in,
+    frame_for,
+    namespaces_of,
+    saved_contents,
+)
+from croupier._graph.front.objects import Objects, Super, class_attribute
 from croupier._graph.front.per_sample import (
     DependentDrawError,
     drawn_at_once,
@@ -42,15 +47,16 @@ from croupier._graph.symbols import (
     Shared,
     UnprovenError,
     is_per_sample,
+    value_of,
 )
 from croupier._graph.trace import Trace
 from croupier._inspect.samples import parts_of
-from croupier._inspect.source_code import definition_of, is_installed, runs_later
+from croupier._inspect.source_code import is_installed
 from croupier._text.tokenizers import is_tokenizer
 
 _MOST_NODES = 20_000
-_DEEPEST_CALL = 12
 _OPEN = io.open
+_MUTABLE = (dict, list)
 
 _OPERATORS: dict[type, arithmetic.Operator] = {
     ast.Add: operator.add,
@@ -80,7 +86,7 @@ class Interpreter:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.objects = Objects(trace, self.call)
-        self._builtins = Builtins(trace, self.objects)
+        self._builtins = Builtins(self.objects)
         self._nodes = 0
         self._frames: list[Frame] = []
 
@@ -88,10 +94,9 @@ class Interpreter:
 
     def call(self, callee: Any, /, *arguments: Any, **options: Any) -> Any:
         if type(callee) is BoundFunction:
-            if is_constant(callee.function) and callee.function in MAPPING_METHODS:
-                callee = Method(callee.receiver, MAPPING_METHODS[callee.function])
-            else:
+            if not (is_constant(callee.function) and callee.function in MAPPING_METHODS):
                 return self.call(callee.function, callee.receiver, *arguments, **options)
+            callee = Method(callee.receiver, MAPPING_METHODS[callee.function])
         if type(callee) is Method and type(callee.owner) is Picture:
             return pictures.converted(self._trace, callee.owner, *arguments, **options)
         if is_tokenizer(value_of(callee)):
@@ -117,14 +122,8 @@ class Interpreter:
             return self._builtins.functions[callee](*arguments, **options)
         if type(value := value_of(callee)) is FunctionType:
             return self._run(callee, arguments, options)
-        is_instance = (
-            type(callee) is Shared and type(class_attribute(value, "__call__")) is FunctionType
-        )
-        if (
-            is_instance
-            and type(method := self.objects.special(callee, "__call__")) is BoundFunction
-        ):
-            return self.call(method, *arguments, **options)
+        if type(callee) is Shared and type(class_attribute(value, "__call__")) is FunctionType:
+            return self.call(self.objects.special(callee, "__call__"), *arguments, **options)
         raise UnprovenError(f"{getattr(value, '__name__', 'a call')} is not a known operation")
 
     def _transformed(self, transform: Shared, image: Any, *others: Any) -> Any:
@@ -143,23 +142,9 @@ class Interpreter:
                 raise
         return run_for_each(trace, fragment, self._frames)[""]
 
-    def _frame_for(self, function: Any) -> Frame:
-        code, files = value_of(function).__code__, [each.code.co_filename for each in self._frames]
-        # A library's functions are rarely provable, and parsing their files would take a while.
-        is_library = is_installed(code) and code.co_filename not in files
-        is_protocol = code.co_name.startswith("__") and code.co_name != "__call__"
-        if (is_library and not is_protocol) or runs_later(code):
-            raise UnprovenError(f"{code.co_qualname} is not a known operation")
-        if (definition := definition_of(value_of(function))) is None:
-            reason = f"the source of {code.co_qualname} is missing or has changed"
-            raise UnprovenError(reason, Remedy.KEEP_SOURCE)
-        if len(files) >= _DEEPEST_CALL:
-            raise UnprovenError("its calls are nested too deeply")
-        return Frame(function, definition, {})
-
     def _run(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        frame = self._frame_for(function)
-        self._bind(frame, list(arguments), dict(options))
+        frame = frame_for(function, self._frames)
+        frame.bind(self.objects, arguments, options)
         self._frames.append(frame)
         try:
             return self._returned(frame)
@@ -182,29 +167,6 @@ class Interpreter:
         except Exception as cause:
             raise UnprovenError(f"it would raise {type(cause).__name__}") from cause
 
-    def _bind(self, frame: Frame, arguments: list[Any], options: dict[str, Any]) -> None:
-        spec, variables = frame.definition.node.args, frame.variables
-        names = [each.arg for each in (*spec.posonlyargs, *spec.args)]
-        variables.update(zip(names, arguments, strict=False))
-        for each in (*spec.args, *spec.kwonlyargs):
-            if each.arg in options and each.arg not in variables:
-                variables[each.arg] = options.pop(each.arg)
-        rest = arguments[len(names) :]
-        if (rest and not spec.vararg) or (options and not spec.kwarg) or options.keys() & variables:
-            raise UnprovenError("a call has too many arguments")
-        if spec.vararg:
-            variables[spec.vararg.arg] = tuple(rest)
-        if spec.kwarg:
-            variables[spec.kwarg.arg] = options
-        places = [("__defaults__", name, at - len(names)) for at, name in enumerate(names)]
-        places += [("__kwdefaults__", each.arg, each.arg) for each in spec.kwonlyargs]  # type: ignore[misc]
-        for store, name, key in places:
-            if name not in variables:
-                defaults = self._trace.ask(Guard.NONE, getattr, frame.function, store)
-                variables[name] = default = self.objects.subscript(defaults, key)
-                if type(default) is Shared:
-                    self._trace.from_outside(default)
-
     # Statements
 
     def _block(self, frame: Frame, statements: list[ast.stmt]) -> _Jump | None:
@@ -226,17 +188,20 @@ class Interpreter:
     # Batched if it can be, and otherwise for each sample
 
     def _attempt(self, frame: Frame, node: Any, batched: Callable[[Frame, Any], Any]) -> Any:
-        """Each failure makes the piece that runs for each sample larger, up to the whole call."""
+        """Runs the node for the whole batch or, failing that, as a fragment for each sample.
+
+        If both fail, the node around it tries the same, and so on up to the whole call.
+        """
         self._enter(frame, node)
         if isinstance(node, ast.Constant | ast.Name | ast.Slice | ast.Return | ast.Pass):
             return batched(frame, node)
-        ways_back = [self._checkpoint(frame)]
+        rollbacks = [self._checkpoint(frame)]
         operands = operands_of(node)
         try:
             for operand in operands:
                 frame.known[operand] = self._value(frame, operand)
             self._go_to(frame, node.lineno)
-            ways_back += [self._checkpoint(frame)] if operands else []
+            rollbacks += [self._checkpoint(frame)] if operands else []
             nodes, result = len(self._trace.nodes), batched(frame, node)
             is_new = type(result) is Array and result.memory.is_fresh and not result.picture
             if is_new and len(self._trace.nodes) > nodes:
@@ -245,18 +210,18 @@ class Interpreter:
         except (NotGatherableError, RecursionError):
             raise
         except Exception as error:
-            return self._for_each(frame, node, ways_back, error)
+            return self._for_each(frame, node, rollbacks, error)
         finally:
             for operand in operands:
                 frame.known.pop(operand, None)
 
     def _for_each(
-        self, frame: Frame, node: Any, ways_back: list[Callable[[], None]], error: Exception
+        self, frame: Frame, node: Any, rollbacks: list[Callable[[], None]], error: Exception
     ) -> Any:
-        """First on the operands as they are, and then with those inside the fragment too."""
+        """Makes the node a fragment: first of its evaluated operands, then with their code too."""
         line = frame.line
         try:
-            for go_back in reversed(ways_back):
+            for go_back in reversed(rollbacks):
                 go_back()
                 self._go_to(frame, node.lineno)
                 try:
@@ -266,12 +231,9 @@ class Interpreter:
                 except UnprovenError as refusal:
                     # The first error names what is unknown, unless it only says that a branch or a
                     # loop has no batched form. A dependent draw has to reach `_block`.
-                    is_control = isinstance(node, ast.If | ast.For | ast.While) and not getattr(
-                        error, "lines", ()
-                    )
-                    if isinstance(refusal, DependentDrawError) or (
-                        is_control and line == node.lineno
-                    ):
+                    is_control = isinstance(node, ast.If | ast.For | ast.While)
+                    is_at_head = line == node.lineno and not getattr(error, "lines", ())
+                    if isinstance(refusal, DependentDrawError) or (is_control and is_at_head):
                         error = refusal
                     elif isinstance(error, UnprovenError) and refusal.remedy is None:
                         error.remedy = None
@@ -280,21 +242,8 @@ class Interpreter:
         finally:
             del error  # This frame is in its traceback, and the cycle would keep the dataset.
 
-    def _cutter(self, frame: Frame) -> Cutter:
-        def opened(function: Any) -> tuple[Any, Scope]:
-            return (inner := self._frame_for(function)).definition.node, scope_of(inner)
-
-        def scope_of(frame: Frame) -> Scope:
-            return Scope(
-                lambda name: self._variable(frame, frame.mangled(name)),
-                frame.mangled,
-                frame.is_local,
-            )
-
-        return Cutter(self._trace, self.objects.attribute, opened, scope_of(frame), frame.known)
-
     def _expression_for_each(self, frame: Frame, node: ast.expr) -> Any:
-        fragment = self._cutter(frame).expression(node)
+        fragment = FragmentBuilder(self.objects, frame, self._frames).expression(node)
         if isinstance(node, ast.Call) and (
             drawn := drawn_at_once(self._trace, fragment, node, frame.known)
         ):
@@ -304,14 +253,11 @@ class Interpreter:
     def _statements_for_each(self, frame: Frame, nodes: list[ast.stmt]) -> None:
         self._go_to(frame, nodes[0].lineno)
         read_later = names_read_outside(frame.definition.node, nodes, may_repeat=frame.loops > 0)
-        fragment = self._cutter(frame).statements(nodes, frame.variables, read_later)
+        fragment = FragmentBuilder(self.objects, frame, self._frames).statements(nodes, read_later)
         frame.variables.update(run_for_each(self._trace, fragment, self._frames))
 
     def _checkpoint(self, frame: Frame) -> Callable[[], None]:
-        frames = [*self._frames, frame]
-        put_back = saved_contents(
-            names for each in frames for names in (each.variables, each.known)
-        )
+        put_back = saved_contents(namespaces_of([*self._frames, frame]))
         go_back, loops = self._trace.checkpoint(), frame.loops
 
         def go_back_with_variables() -> None:
@@ -389,7 +335,7 @@ class Interpreter:
                 jump, file.is_closed = self._block(frame, body), True
                 return jump
             case ast.Import([ast.alias(name, alias)]) if alias or "." not in name:
-                if (module := self.objects.entry(sys.modules, name)) is MISSING:
+                if (module := self._trace.entry(sys.modules, name)) is MISSING:
                     raise UnprovenError(f"{name} is not imported yet", None)
                 self._assign(frame, ast.Name(alias or name), module)
             case ast.Assert(test) if self._holds(frame, test):
@@ -400,12 +346,10 @@ class Interpreter:
                 return _Jump.BREAK if isinstance(node, ast.Break) else _Jump.CONTINUE
             case ast.Pass() | ast.AnnAssign(ast.Name()):
                 pass
+            case ast.AugAssign() | ast.Delete():
+                raise UnprovenError("it changes an object", None)
             case _:
-                is_edit = isinstance(node, ast.AugAssign | ast.Delete)
-                raise UnprovenError(
-                    "it changes an object" if is_edit else "this kind of statement is not known",
-                    None if is_edit else Remedy.MATERIALIZE,
-                )
+                raise UnprovenError("this kind of statement is not known")
         return None
 
     def _enter(self, frame: Frame, node: ast.stmt | ast.expr) -> None:
@@ -432,19 +376,14 @@ class Interpreter:
             case ast.Tuple(targets) | ast.List(targets):
                 parts = list(self.objects.iterate(value))
                 for at, each in enumerate(targets):
-                    if (
-                        isinstance(each, ast.Starred)
-                        and (end := len(parts) - len(targets) + at + 1) >= at
-                    ):
+                    end = len(parts) - len(targets) + at + 1
+                    if isinstance(each, ast.Starred) and end >= at:
                         parts[at:end] = [parts[at:end]]
                 for each, part in zip(targets, parts, strict=True):
                     self._assign(frame, each.value if isinstance(each, ast.Starred) else each, part)
-            case ast.Subscript(owner, key) if type(container := self._value(frame, owner)) in (
-                dict,
-                list,
-            ):
+            case ast.Subscript(owner, key) if type(local := self._value(frame, owner)) in _MUTABLE:
                 key = self._trace.constant(self._value(frame, key))
-                container[key] = list(self.objects.iterate(value)) if type(key) is slice else value
+                local[key] = list(self.objects.iterate(value)) if type(key) is slice else value
             case _:
                 raise UnprovenError(
                     "it assigns to an attribute, or into an array or a shared object", None
@@ -479,7 +418,7 @@ class Interpreter:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                return self._variable(frame, frame.mangled(name))
+                return frame.look_up(self._trace, name)
             case ast.Attribute(owner, name):
                 return self.objects.attribute(self._value(frame, owner), frame.mangled(name))
             case ast.Subscript(owner, key):
@@ -503,9 +442,8 @@ class Interpreter:
                 return self._calculated(op, self._value(frame, operand))
             case ast.BoolOp(op, [*firsts, last]):
                 for each in firsts:
-                    if self.objects.truth(result := self._value(frame, each)) == isinstance(
-                        op, ast.Or
-                    ):
+                    result = self._value(frame, each)
+                    if self.objects.truth(result) == isinstance(op, ast.Or):
                         return result
                 return self._value(frame, last)
             case ast.Compare(first, ops, others):
@@ -533,7 +471,7 @@ class Interpreter:
         raise UnprovenError("this kind of expression is not known")
 
     def _consumed(self, frame: Frame, node: ast.expr, is_consumed: bool) -> Any:
-        """A generator expression is known only where it runs at once."""
+        """Like `_value`. It also takes a generator expression, if that is consumed at once."""
         if is_consumed and isinstance(node, ast.GeneratorExp):
             return iter(
                 [self._value(inner, node.elt) for inner in self._loop(frame, node.generators)]
@@ -560,6 +498,7 @@ class Interpreter:
         return result
 
     def _loop(self, frame: Frame, loops: list[ast.comprehension]) -> Iterator[Frame]:
+        """The frame for each iteration of a comprehension."""
         if not loops:
             yield frame
             return
@@ -575,33 +514,14 @@ class Interpreter:
         is_method = isinstance(node.func, ast.Attribute)
         callee = (self._batched_value if is_method else self._value)(frame, node.func)
         if callee is super and not node.args:
-            return Super(
-                self._variable(frame, "__class__"), frame.variables[frame.code.co_varnames[0]]
-            )
-        arguments = self._values(
-            frame, node.args, any(callee is each for each in (tuple, list, dict))
-        )
+            receiver = frame.variables[frame.code.co_varnames[0]]
+            return Super(frame.look_up(self._trace, "__class__"), receiver)
+        consumes = any(callee is each for each in (tuple, list, dict))
+        arguments = self._values(frame, node.args, consumes)
         keys = [each.arg and ast.Constant(each.arg, lineno=node.lineno) for each in node.keywords]
         options = self._dict(frame, keys, [each.value for each in node.keywords])
         self._go_to(frame, node.func.end_lineno or node.lineno)
         return self.call(callee, *arguments, **options)
-
-    def _variable(self, frame: Frame, name: str) -> Any:
-        trace, code = self._trace, frame.code
-        if name in frame.variables:
-            return frame.variables[name]
-        if name in code.co_freevars:
-            cell = trace.ask(Guard.NONE, _cell_of, frame.function, code.co_freevars.index(name))
-            found = trace.ask(Guard.SAME_OBJECT, getattr, cell, "cell_contents", name=name)
-            return trace.from_outside(found)
-        if not frame.is_local(name):
-            for namespace in (
-                trace.ask(Guard.NONE, getattr, frame.function, "__globals__"),
-                vars(builtins),
-            ):
-                if (found := self.objects.entry(namespace, name)) is not MISSING:
-                    return trace.from_outside(found)
-        raise UnprovenError(f"{name} has no value")
 
     def _calculated(self, op: ast.AST, *operands: Any) -> Any:
         trace = self._trace
@@ -645,9 +565,8 @@ class Interpreter:
     def _is_same(self, left: Any, right: Any) -> bool:
         if any(each is None for each in (left, right)):
             other = right if left is None else left
-            return (
-                self.objects.type_of(other) if isinstance(other, PER_SAMPLE) else type(other)
-            ) is type(None)
+            is_unsure = isinstance(other, PER_SAMPLE)
+            return self.objects.type_of(other) is type(None) if is_unsure else other is None
         # Two equal numbers or strings need not be one object.
         singular = [
             type(each) in (bool, Shared) or isinstance(each, type) for each in (left, right)
@@ -657,10 +576,6 @@ class Interpreter:
         if Shared in (type(left), type(right)):
             return bool(self._trace.ask(Guard.SAME_OBJECT, operator.is_, left, right))
         return left is right
-
-
-def _cell_of(function: FunctionType, position: int) -> Any:
-    return (function.__closure__ or ())[position]
 
 
 def _has_plain_equality(value: Any) -> bool:

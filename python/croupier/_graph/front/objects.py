@@ -28,6 +28,7 @@ from croupier._graph.symbols import (
     Picture,
     Shared,
     UnprovenError,
+    value_of,
 )
 from croupier._graph.trace import Trace
 from croupier._text.tokenizers import is_tokenizer
@@ -40,12 +41,14 @@ _LAYOUT = ("shape", "ndim", "dtype", "device")
 
 
 class Super(NamedTuple):
+    """The result of `super(cls, receiver)`."""
+
     cls: Any
     receiver: Any
 
 
 def class_attribute(value: Any, name: str, after: type | None = None) -> Any:
-    """As it is stored, so that no descriptor runs."""
+    """The attribute of the value's class as it is stored, so no descriptor runs. Or `MISSING`."""
     bases = type(value).__mro__
     for base in bases if after is None else bases[bases.index(after) + 1 :]:
         if name in base.__dict__:
@@ -67,28 +70,28 @@ def _is_builtin_method(value: Any, name: str) -> bool:
     return owner in (*DICTS, list, tuple)
 
 
-def value_of(symbol: Any) -> Any:
-    return symbol.value if type(symbol) is Shared else symbol
+def _required(found: Any, name: str) -> Any:
+    if found is MISSING:
+        raise UnprovenError(f"the attribute {name} is missing or not known")
+    return found
 
 
 class Objects:
-    """`call` runs the properties and the special methods of the user's classes."""
+    """The protocols. `call` runs the properties and the special methods of the user's classes."""
 
     def __init__(self, trace: Trace, call: Callable[..., Any]) -> None:
-        self._trace, self._call = trace, call
+        self.trace, self._call = trace, call
 
     # Attributes
 
     def attribute(self, owner: Any, name: str, default: Any = MISSING) -> Any:
         found = self._find(owner, name)
-        if found is MISSING and default is MISSING:
-            raise UnprovenError(f"the attribute {name} is missing or not known")
-        return default if found is MISSING else found
+        return _required(default if found is MISSING else found, name)
 
     def _find(self, owner: Any, name: str) -> Any:
-        trace, value = self._trace, value_of(owner)
+        trace, value = self.trace, value_of(owner)
         if type(owner) is ModuleType:
-            found = self._required(self.entry(vars(owner), name), name)
+            found = _required(trace.entry(vars(owner), name), name)
             return found if is_of_library(owner.__name__) else trace.from_outside(found)
         if type(owner) is Super:
             found = trace.ask(Guard.NONE, class_attribute, owner.receiver, name, owner.cls)
@@ -115,17 +118,6 @@ class Objects:
             return self._of_class(owner, name)
         return self._of_instance(owner, name)
 
-    @staticmethod
-    def _required(found: Any, name: str) -> Any:
-        if found is MISSING:
-            raise UnprovenError(f"the attribute {name} is missing or not known")
-        return found
-
-    def entry(self, namespace: Any, name: str, label: str | None = None) -> Any:
-        return self._trace.ask(
-            Guard.SAME_OBJECT, dict.get, namespace, name, MISSING, name=label or name
-        )
-
     def _of_plain_value(self, owner: Any, name: str) -> Any:
         value = value_of(owner)
         if not (is_constant(owner) or type(value) in (*_LOCAL, *DICTS, slice)):
@@ -136,10 +128,10 @@ class Objects:
             return Method(owner, name)
         if type(owner) is Shared or isinstance(value, type | FunctionType):
             raise UnprovenError(f"the attribute {name} is not known")
-        return found if type(value) is slice else self._trace.constant(found)
+        return found if type(value) is slice else self.trace.constant(found)
 
     def _of_instance(self, owner: Shared, name: str) -> Any:
-        trace, label = self._trace, f"{owner.name}.{name}"
+        trace, label = self.trace, f"{owner.name}.{name}"
         if not trace.ask(Guard.NONE, _has_plain_lookup, owner):
             raise UnprovenError(f"{owner.name} has its own attribute lookup")
         in_class = trace.ask(Guard.NONE, class_attribute, owner, name)
@@ -151,7 +143,7 @@ class Objects:
             raise UnprovenError(f"{label} is a descriptor")
         if type(owner.value).__dictoffset__:
             namespace = trace.ask(Guard.NONE, vars, owner)
-            if (found := self.entry(namespace, name, label)) is not MISSING:
+            if (found := trace.entry(namespace, name, label)) is not MISSING:
                 return found
         if in_class is not MISSING:
             return self._bound(in_class, owner, name)
@@ -159,15 +151,15 @@ class Objects:
         return MISSING if fallback is MISSING else self._call(fallback, name)
 
     def _of_tokenizer(self, owner: Shared, name: str) -> Any:
-        text.require_known(self._trace, owner)
+        text.require_known(self.trace, owner)
         if name in text.BATCHED_METHODS + text.PURE_METHODS and hasattr(owner.value, name):
             return Method(owner, name)
         if not text.is_setting(name):
             raise UnprovenError(f"a tokenizer's {name} is not known")
-        return self._trace.ask(Guard.RECOMPUTED, getattr, owner, name, name=name)
+        return self.trace.ask(Guard.RECOMPUTED, getattr, owner, name, name=name)
 
     def _bound(self, found: Any, owner: Any, name: str) -> Any:
-        trace, value = self._trace, value_of(found)
+        trace, value = self.trace, value_of(found)
         if type(value) is FunctionType:
             return BoundFunction(found, owner)
         if type(value) in (staticmethod, classmethod):
@@ -184,22 +176,21 @@ class Objects:
         return trace.from_outside(trace.ask(Guard.SAME_OBJECT, getattr, cls, name, name=label))
 
     def _of_class(self, owner: Shared, name: str) -> Any:
-        stored = self._trace.ask(Guard.NONE, inspect.getattr_static, owner, name, MISSING)
+        stored = self.trace.ask(Guard.NONE, inspect.getattr_static, owner, name, MISSING)
         is_plain = type(value_of(stored)) in (FunctionType, staticmethod)
         is_plain |= stored is not MISSING and not hasattr(type(value_of(stored)), "__get__")
         if not (is_plain or type(owner.value) is EnumType):
             raise UnprovenError(f"{name} is not a plain attribute of its class")
-        found = self._trace.ask(Guard.SAME_OBJECT, getattr, owner, name, name=name)
-        return found if type(owner.value) is EnumType else self._trace.from_outside(found)
+        found = self.trace.ask(Guard.SAME_OBJECT, getattr, owner, name, name=name)
+        return found if type(owner.value) is EnumType else self.trace.from_outside(found)
 
     def _of_data(self, owner: Shared, name: str) -> Any:
-        trace, value, label = self._trace, owner.value, f"{owner.name}.{name}"
+        trace, value, label = self.trace, owner.value, f"{owner.name}.{name}"
         is_table = dataframes.is_table(value)
         if is_table and name in dataframes.ACCESSORS:
             return Accessor(owner, name)
-        if not is_table and (
-            name in _LAYOUT or (name == "size" and type(value) is not torch.Tensor)
-        ):
+        is_layout = name in _LAYOUT or (name == "size" and type(value) is not torch.Tensor)
+        if is_layout and not is_table:
             return trace.ask(Guard.EQUAL, getattr, owner, name)
         if name in METHODS and callable(getattr(type(value), name, None)):
             return Method(owner, name)
@@ -211,7 +202,7 @@ class Objects:
         raise UnprovenError(f"{name} is not a known operation")
 
     def _of_sample(self, owner: Any, name: str) -> Any:
-        trace, example = self._trace, owner.example
+        trace, example = self.trace, owner.example
         if type(owner) is Item:
             items.checked(trace, owner)
             if type(example) not in (*_LOCAL, *ARRAY_TYPES) and items.is_stored(example, name):
@@ -226,7 +217,7 @@ class Objects:
                 return dataframes.subscript(trace, owner, None, name)
         if not hasattr(type(example), name):
             is_closed = type(example) in (*_LOCAL, int, float, np.ndarray) or type(owner) is Array
-            return MISSING if is_closed else self._required(MISSING, name)
+            return MISSING if is_closed else _required(MISSING, name)
         if type(owner) is Item and type(example) in (dict, list, str):
             return Method(owner, name)
         if name == "shape":
@@ -241,18 +232,16 @@ class Objects:
 
     def special(self, owner: Shared, name: str) -> Any:
         """A method that Python looks up on the class alone."""
-        return self._bound(self._trace.ask(Guard.NONE, class_attribute, owner, name), owner, name)
+        return self._bound(self.trace.ask(Guard.NONE, class_attribute, owner, name), owner, name)
 
     def _written_in_python(self, owner: Any, name: str) -> Any:
         """The special method, unless the object is data or has that of a built-in class."""
         if type(owner) is not Shared or is_data(owner.value):
             return None
-        if self._trace.ask(Guard.NONE, _is_builtin_method, owner, name):
+        if self.trace.ask(Guard.NONE, _is_builtin_method, owner, name):
             return None
-        if (
-            type(value_of(found := self._trace.ask(Guard.NONE, class_attribute, owner, name)))
-            is not FunctionType
-        ):
+        found = self.trace.ask(Guard.NONE, class_attribute, owner, name)
+        if type(value_of(found)) is not FunctionType:
             raise UnprovenError(f"{owner.name} is of type {type(owner.value).__name__}")
         return BoundFunction(found, owner)
 
@@ -261,10 +250,10 @@ class Objects:
     def subscript(self, owner: Any, key: Any) -> Any:
         if method := self._written_in_python(owner, "__getitem__"):
             return self._call(method, key)
-        return subscript(self._trace, owner, key)
+        return subscript(self.trace, owner, key)
 
     def length(self, owner: Any) -> Any:
-        trace, value = self._trace, value_of(owner)
+        trace, value = self.trace, value_of(owner)
         if method := self._written_in_python(owner, "__len__"):
             return operator.index(trace.constant(self._call(method)))
         if type(owner) is Shared:
@@ -294,14 +283,14 @@ class Objects:
         if type(value) is not Shared:
             return bool(value)
         if type(value.value) in ARRAY_TYPES or dataframes.is_table(value.value):
-            return bool(self._trace.ask(Guard.RECOMPUTED, bool, value))
+            return bool(self.trace.ask(Guard.RECOMPUTED, bool, value))
         if (method := self.special(value, "__bool__")) is not MISSING:
-            return self._trace.constant(self._call(method)) is True
-        has_length = self._trace.ask(Guard.NONE, class_attribute, value, "__len__") is not MISSING
+            return self.trace.constant(self._call(method)) is True
+        has_length = self.trace.ask(Guard.NONE, class_attribute, value, "__len__") is not MISSING
         return not has_length or self.length(value) > 0
 
     def iterate(self, owner: Any) -> Iterable[Any]:
-        trace, value = self._trace, value_of(owner)
+        trace, value = self.trace, value_of(owner)
         if method := self._written_in_python(owner, "__iter__"):
             return self.iterate(self._call(method))
         if type(owner) is Shared and isinstance(value, dict):
@@ -326,7 +315,7 @@ class Objects:
         if type(owner) is dict:
             return owner
         if type(owner) is Item and type(owner.example) is dict:
-            return items.fields_of(self._trace, owner)
+            return items.fields_of(self.trace, owner)
         if type(owner) is not Shared or not hasattr(type(owner.value), "keys"):
             raise UnprovenError("a value is not a known mapping")
         # A dict's own `items` goes past whatever a subclass overrides.
@@ -336,11 +325,11 @@ class Objects:
         return {key: self.subscript(owner, key) for key in self.iterate(owner)}
 
     def contains(self, owner: Any, key: Any) -> bool:
-        trace, key = self._trace, self._trace.constant(key)
+        trace, key = self.trace, self.trace.constant(key)
         if method := self._written_in_python(owner, "__contains__"):
             return self.truth(self._call(method, key))
         if type(owner) is Shared and isinstance(owner.value, dict):
-            return self.entry(owner, key) is not MISSING
+            return trace.entry(owner, key) is not MISSING
         if type(owner) is Shared and dataframes.is_table(owner.value):
             return bool(trace.ask(Guard.RECOMPUTED, operator.contains, owner, key))
         if type(owner) in (dict, Item) or isinstance(owner, KeysView):
@@ -348,13 +337,13 @@ class Objects:
         return key in trace.constant(owner)
 
     def type_of(self, symbol: Any) -> type:
-        """For a sample's object, the proof then holds for that type alone."""
-        if self._trace.is_encoding(symbol):
+        """The value's type. For a sample's object, a step checks that every sample has it."""
+        if self.trace.is_encoding(symbol):
             return text.encoding_class()  # type: ignore[no-any-return]
         if type(symbol) is Picture and symbol.kind and not symbol.transforms:
             return sys.modules["PIL.Image"].Image  # type: ignore[no-any-return]
         if type(symbol) is Item:
-            items.checked(self._trace, symbol)
+            items.checked(self.trace, symbol)
         if isinstance(symbol, PER_SAMPLE):
             return type(symbol.example)
         if type(symbol) not in (Shared, *_LOCAL) and not is_constant(symbol):

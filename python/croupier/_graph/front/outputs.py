@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from croupier._graph.examples import ARRAY_TYPES, dtype_of, form_of, shape_of
-from croupier._graph.front.objects import value_of
 from croupier._graph.lower import structure
 from croupier._graph.lower.builder import BatchLayout
 from croupier._graph.lower.structure import as_fields_of_sequence
@@ -31,6 +30,7 @@ from croupier._graph.symbols import (
     Rendered,
     Shared,
     UnprovenError,
+    value_of,
 )
 from croupier._graph.trace import Input, Trace
 from croupier._inspect.arrays import stacks_channels_last

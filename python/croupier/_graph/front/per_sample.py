@@ -14,11 +14,11 @@ import numpy as np
 
 from croupier._graph.examples import ARRAY_TYPES, example_like, size_of
 from croupier._graph.front.fragments import Fragment
-from croupier._graph.front.frames import Frame, containers_in
-from croupier._graph.front.objects import value_of
+from croupier._graph.front.frames import Frame, containers_in, namespaces_of
 from croupier._graph.lower.rehearsal import rehearse, seconds_for_each
-from croupier._graph.nodes import GuardFailedError, Mode, Register
-from croupier._graph.ops import draws, each, images, items, text
+from croupier._graph.nodes import GuardFailedError, Register
+from croupier._graph.ops import draws, images, items, text
+from croupier._graph.ops.each import call_for_each, is_call, is_plain
 from croupier._graph.probes import Guard
 from croupier._graph.symbols import (
     Array,
@@ -28,7 +28,9 @@ from croupier._graph.symbols import (
     Picture,
     Shared,
     UnprovenError,
+    example_of,
     is_per_sample,
+    value_of,
 )
 from croupier._graph.trace import Trace
 from croupier._images.pixels import is_pillow
@@ -49,10 +51,10 @@ class DependentDrawError(UnprovenError):
 
 def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[str, Any]:
     """Adds the fragment to the graph, and returns the symbols of its outputs."""
-    if sum(map(each.is_call, trace.nodes)) >= _MOST_FRAGMENTS:
+    if sum(map(is_call, trace.nodes)) >= _MOST_FRAGMENTS:
         raise UnprovenError("it has too many steps with no batched form")
     edited = [fragment.arguments[at] for at in fragment.edited]
-    namespaces = [names for frame in frames for names in (frame.variables, frame.known)]
+    namespaces = namespaces_of(frames)
     for container in containers_in(value for names in namespaces for value in names.values()):
         if any(part is symbol for part in parts_of(container) for symbol in edited):
             raise UnprovenError("it changes a value that another one holds")
@@ -62,13 +64,8 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
         outer = (value for frame in frames[:-1] for value in frame.variables.values())
         if "" in fragment.outputs or any(value is each for value in outer for each in unwatched):
             raise UnprovenError("it changes a value that another one holds")
-    register = each.call_for_each(
-        trace, fragment.function, fragment.arguments, set(fragment.edited), fragment.mode
-    )
-    given = [
-        each.example if type(each) in (Array, Item) else value_of(each)
-        for each in leaves_of(fragment.arguments, is_builtin_container)
-    ]
+    register = _add_call(trace, fragment)
+    given = list(map(example_of, leaves_of(fragment.arguments, is_builtin_container)))
     may_recur = _may_recur(trace, fragment, register)
     if fragment.reads and may_recur:
         trace.note_costly(register, is_worth_keeping=fragment.decodes)
@@ -95,13 +92,18 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
     return dict(zip(fragment.outputs, results, strict=False))
 
 
+def _add_call(trace: Trace, fragment: Fragment) -> Register:
+    edited = set(fragment.edited)
+    return call_for_each(trace, fragment.function, fragment.arguments, edited, fragment.mode)
+
+
 def _results_of(trace: Trace, register: Register, are_new: list[bool]) -> list[Item]:
     examples, results = rehearse(trace, register), []
     for at, is_new in enumerate(are_new):
         own, column = examples, register
         if len(are_new) > 1:
             own, column = items.column_of(examples, at), trace.map(items.column_of, register, at)
-        if not all(map(each.is_plain, own)):
+        if not all(map(is_plain, own)):
             raise UnprovenError(f"it makes a {type(own[0]).__name__}, which is not plain data")
         # A chain holds one sample's temporaries at a time.
         if is_new and type(own[0]) in ARRAY_TYPES and register not in trace.after(trace.costly):
@@ -112,7 +114,7 @@ def _results_of(trace: Trace, register: Register, are_new: list[bool]) -> list[I
 
 
 def _may_recur(trace: Trace, fragment: Fragment, register: Register) -> bool:
-    """Whether later passes do the same work. A file that is drawn comes again; a part does not."""
+    """Whether later passes repeat the work: a file chosen at random recurs, a random crop not."""
     if register not in trace.after_draws():
         return True
     varying = filter(is_per_sample, leaves_of(fragment.arguments, is_builtin_container))
@@ -207,10 +209,7 @@ def drawn_at_once(
     if is_per_sample(given) or any(symbol is call for symbol in given):
         return None
     go_back = trace.checkpoint()
-    register = each.call_for_each(
-        trace, fragment.function, fragment.arguments, set(), fragment.mode
-    )
-    example = rehearse(trace, register)[0]
+    example = rehearse(trace, _add_call(trace, fragment))[0]
     go_back()
     has_spread = any(isinstance(node, ast.Starred) for node in nodes)
     arguments, keywords = given[: len(call.args)], [keyword.arg for keyword in call.keywords]
@@ -234,14 +233,10 @@ def tokenizer_for_each(
     frames: list[Frame],
 ) -> Any:
     template = trace.constant(options.get("chat_template"))
-    is_template = method.name == "apply_chat_template"
-    if is_template and not trace.ask(
-        Guard.RECOMPUTED, text.is_template_pure, method.owner, template
-    ):
+    is_chat = method.name == "apply_chat_template"
+    if is_chat and not trace.ask(Guard.RECOMPUTED, text.is_template_pure, method.owner, template):
         raise UnprovenError("the chat template asks for the time, or draws")
-    fragment = Fragment(
-        text.pure_call, [*method, arguments, options], {"": True}, [], Mode.EACH, {}
-    )
+    fragment = Fragment(text.pure_call, [*method, arguments, options], {"": True})
     result = run_for_each(trace, fragment, frames)[""]
     trace.note_slow("tokenising")
     if type(result.example) is dict:
@@ -250,8 +245,8 @@ def tokenizer_for_each(
 
 
 def transform_as_fragment(trace: Trace, transform: Shared, image: Any) -> Fragment | None:
-    """For a call that no kernel can do for the batch. None unless it is pure."""
+    """A fragment for a transform that no kernel can do for the batch. None unless it is pure."""
     is_image = type(image) is Picture or (type(image) is Item and is_pillow(image.example))
     if not is_image or (fused := images.as_pure_function(trace, transform)) is None:
         return None
-    return Fragment(operator.call, [fused, image], {"": False}, [], Mode.EACH, {})
+    return Fragment(operator.call, [fused, image], {"": False})

@@ -11,7 +11,7 @@ from typing import Any
 
 from croupier._graph.errors import NotGatherableError, Remedy
 from croupier._graph.front.interpreter import Interpreter
-from croupier._graph.front.objects import class_attribute, value_of
+from croupier._graph.front.objects import class_attribute
 from croupier._graph.front.outputs import Outputs, as_columns
 from croupier._graph.front.recogniser import recognise
 from croupier._graph.lower.builder import BatchLayout, Context
@@ -23,7 +23,7 @@ from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops.images import plans_in
 from croupier._graph.ops.subscripts import is_data
 from croupier._graph.probes import Answer, Guard, Probe, replay, signature
-from croupier._graph.symbols import UnprovenError
+from croupier._graph.symbols import UnprovenError, value_of
 from croupier._graph.trace import Input, Trace
 from croupier._images.steps.given import Trait
 from croupier._inspect.samples import map_leaves

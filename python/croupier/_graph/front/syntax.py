@@ -1,34 +1,50 @@
-"""Facts about a piece of a syntax tree: the names that it uses, and what it evaluates first."""
+"""Helpers for syntax trees: the names that they use, what they evaluate first, and templates."""
 
 import ast
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 
-def stored_in(nodes: Iterable[ast.AST], known: Mapping[ast.AST, Any]) -> set[str]:
+def nodes_in(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for tree in trees for node in ast.walk(tree))
+
+
+def has_node(trees: Iterable[ast.AST], *types: type) -> bool:
+    return any(isinstance(node, types) for node in nodes_in(trees))
+
+
+def names_in(trees: Iterable[ast.AST], *contexts: type) -> set[str]:
+    """The names that appear in one of these contexts, such as `ast.Store`."""
+    names = (node for node in nodes_in(trees) if isinstance(node, ast.Name))
+    return {name.id for name in names if type(name.ctx) in contexts}
+
+
+def stored_in(trees: Iterable[ast.AST], skipped: Container[ast.AST] = ()) -> set[str]:
+    """The variables and parameters that get a value, other than inside the `skipped` nodes."""
     names: set[str] = set()
-    for node in nodes:
-        if isinstance(node, ast.arg) or (
-            isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        ):
-            names.add(node.arg if isinstance(node, ast.arg) else node.id)
-        if node not in known:
-            names |= stored_in(ast.iter_child_nodes(node), known)
+    for node in trees:
+        match node:
+            case ast.arg(name) | ast.Name(name, ast.Store()):
+                names.add(name)
+        if node not in skipped:
+            names |= stored_in(ast.iter_child_nodes(node), skipped)
     return names
 
 
-def loaded_in(nodes: Iterable[ast.AST]) -> set[str]:
-    parts = [each for node in nodes for each in ast.walk(node)]
-    names = [each.target for each in parts if isinstance(each, ast.AugAssign)]
-    names += [
-        each for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)
-    ]
-    return {each.id for each in names if isinstance(each, ast.Name)}
+def loaded_in(trees: Iterable[ast.AST]) -> set[str]:
+    """The variables that are read, as `x` also is in `x += 1`."""
+    names: set[str] = set()
+    for node in nodes_in(trees):
+        match node:
+            case ast.Name(name, ast.Load()) | ast.AugAssign(ast.Name(name)):
+                names.add(name)
+    return names
 
 
 def names_read_outside(function: ast.AST, nodes: list[ast.stmt], *, may_repeat: bool) -> set[str]:
     """The variables whose values after `nodes` matter. In a loop, so do those that they read."""
-    inside = set() if may_repeat else {each for node in nodes for each in ast.walk(node)}
+    inside = set() if may_repeat else set(nodes_in(nodes))
     outside = (each for each in ast.walk(function) if each not in inside)
     return loaded_in(each for each in outside if isinstance(each, ast.Name | ast.AugAssign))
 
@@ -40,18 +56,12 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
         case ast.Call(callee, arguments, keywords):
             owner = callee.value if isinstance(callee, ast.Attribute) else None
             parts = [owner, *arguments, *(each.value for each in keywords)]
-        case (
-            ast.BinOp(left, _, right) | ast.Compare(left, [_], [right]) | ast.Subscript(left, right)
-        ):
-            parts = [left, right]
-        case (
-            ast.UnaryOp(_, value)
-            | ast.Attribute(value)
-            | ast.If(value)
-            | ast.IfExp(value)
-            | ast.Assert(value)
-        ):
+        case ast.BinOp(one, _, other) | ast.Compare(one, [_], [other]) | ast.Subscript(one, other):
+            parts = [one, other]
+        case ast.UnaryOp(_, value) | ast.Attribute(value) | ast.AugAssign(ast.Name(), _, value):
             parts = [value]
+        case ast.If(test) | ast.IfExp(test) | ast.Assert(test):
+            parts = [test]
         case ast.With([ast.withitem(ast.Call() as call), *_]):
             return operands_of(call)
         case ast.For(_, value) | ast.ListComp(_, [ast.comprehension(_, value), *_]):
@@ -60,8 +70,6 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
             parts = [value, key]
         case ast.JoinedStr(pieces) if all(map(_has_fixed_format, pieces)):
             parts = [each.value for each in pieces if isinstance(each, ast.FormattedValue)]
-        case ast.AugAssign(ast.Name(), _, value):
-            parts = [value]
         case _:
             parts = []
     return [operand for part in parts for operand in _values_in(part)]
@@ -73,10 +81,30 @@ def _has_fixed_format(piece: ast.expr) -> bool:
 
 
 def _values_in(node: ast.expr | None) -> list[ast.expr]:
-    """Opens what is no value by itself, and leaves out what runs later."""
+    """The node or, for a slice or a `*x`, its parts. Nothing for code that runs later."""
     if isinstance(node, ast.Starred | ast.Slice) or (
         isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts)
     ):
         parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
         return [operand for part in parts for operand in _values_in(part)]
     return [] if node is None or isinstance(node, ast.GeneratorExp | ast.Lambda) else [node]
+
+
+def replaced(tree: ast.AST, replacements: Mapping[ast.AST, ast.expr]) -> Any:
+    """A copy of the tree, with some of its nodes replaced."""
+    return copy.deepcopy(tree, {id(old): new for old, new in replacements.items()})
+
+
+def expression(template: str, part: ast.expr | None = None) -> ast.expr:
+    """Parses the template, with a copy of `part` for each `_0`, and with that one's position."""
+    tree = ast.parse(template, mode="eval").body
+    gaps = [each for each in ast.walk(tree) if getattr(each, "id", None) == "_0"]
+    for each in ast.walk(tree):
+        for name in each._attributes:
+            delattr(each, name)  # Tracebacks then show the user's code that it stands in.
+    filled: ast.expr = replaced(tree, {gap: copy.deepcopy(part) for gap in gaps if part})
+    return ast.copy_location(filled, part) if part else filled
+
+
+def assignment(name: str, value: ast.expr) -> ast.Assign:
+    return ast.Assign([ast.Name(name, ast.Store())], value)

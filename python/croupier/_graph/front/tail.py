@@ -144,7 +144,7 @@ def plan_tail(
     by_node = dict(zip(syntax.expressions_in(statements), seen, strict=True))
     while deferred := syntax.deferrable(statements, function.__code__, refused):
         try:
-            return _Tracer(Frame(function, definition, {}), by_node, deferred, is_ragged).tail()
+            return _Tracer(Frame(function, definition), by_node, deferred, is_ragged).tail()
         except _RefusedError as refusal:
             refused.add(refusal.args[0])
         except UnprovenError:  # No batch can hold what it returns.

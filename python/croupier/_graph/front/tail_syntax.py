@@ -6,20 +6,19 @@ there still runs in its turn, and hands its value to a *slot*.
 
 import ast
 import contextlib
-import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType
 
-from croupier._graph.front.syntax import loaded_in, operands_of
+from croupier._graph.front.syntax import expression, has_node, loaded_in, operands_of, replaced
 from croupier._inspect.rewriting import HIDDEN, editable
 from croupier._inspect.source_code import Definition
 
 # The hidden variables of the rewritten methods.
 NOTE, SLOT, DEFERRED, IN_HAND = (HIDDEN + each for each in ("note", "slot", "deferred", "in_hand"))
-# It says whether the default dtype is still that for which the operations were planned.
+# A function: whether the default dtype is still the one that the operations were planned for.
 IS_AS_PLANNED = f"{HIDDEN}is_as_planned"
 _VALUE, _MISFIT, _GIVEN = (HIDDEN + each for each in ("value", "misfit", "given"))
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Attribute)
@@ -29,7 +28,7 @@ class Use(Enum):
     """What becomes of an expression's value."""
 
     RETURNED = auto()
-    # That of a deferred operation.
+    # A deferred operation reads it.
     OPERAND = auto()
     # Other code may see it.
     SEEN = auto()
@@ -40,7 +39,7 @@ def tail_of(definition: Definition) -> list[ast.Assign | ast.Return]:
     body, tail = definition.node.body, list[ast.Assign | ast.Return]()
     for node in reversed(body if isinstance(body, list) else []):
         match node:
-            case _ if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+            case _ if has_node([node], ast.NamedExpr):
                 break
             case ast.Return(ast.expr()) if not tail:
                 tail.append(node)
@@ -61,7 +60,7 @@ def value_in(statement: ast.Assign | ast.Return) -> ast.expr:
 
 
 def fields_of(node: ast.expr) -> list[ast.expr]:
-    """Those of a tuple, a list or a dict that is written out. Empty for anything else."""
+    """The values in a tuple, list or dict display. Empty for any other node."""
     if isinstance(node, ast.Dict) and all(isinstance(key, ast.Constant) for key in node.keys):
         return node.values
     parts = node.elts if isinstance(node, ast.Tuple | ast.List) else []
@@ -90,7 +89,7 @@ def _opened(nodes: list[ast.expr]) -> Iterator[ast.expr]:
 
 
 def expressions_in(tail: Sequence[ast.Assign | ast.Return]) -> list[ast.expr]:
-    """All whose values could go to a slot."""
+    """The expressions whose values could go to a slot."""
     nodes = list(map(value_in, tail))
     for node in nodes:
         nodes += fields_of(node) or inputs_of(node)
@@ -131,8 +130,8 @@ def observing(definition: Definition, tail: Sequence[ast.Assign | ast.Return]) -
     """The method, with `NOTE(number, value)` in place of each of `expressions_in` its tail."""
     noted: dict[ast.AST, ast.expr] = {}
     for number, node in reversed(list(enumerate(expressions_in(tail)))):
-        noted[node] = _filled(f"{NOTE}({number}, _0)", _replaced(node, noted))
-    return _with_tail(definition, len(tail), [_replaced(each, noted) for each in tail])
+        noted[node] = expression(f"{NOTE}({number}, _0)", replaced(node, noted))
+    return _with_tail(definition, len(tail), [replaced(each, noted) for each in tail])
 
 
 def deferring(
@@ -146,34 +145,17 @@ def deferring(
     offers, resumed = [], dict[ast.AST, ast.expr]()
     for at, node in enumerate(slots):
         value = f"({name} := _0)" if (name := targets.get(node)) else "_0"
-        offers.append(_filled(f"{SLOT}{at}({_VALUE} := {value}) and {at + 1}", node))
-        resumed[node] = _filled(f"{_GIVEN}[{at}] if {_MISFIT} > {at} else _0", node)
+        offers.append(expression(f"{SLOT}{at}({_VALUE} := {value}) and {at + 1}", node))
+        resumed[node] = expression(f"{_GIVEN}[{at}] if {_MISFIT} > {at} else _0", node)
     offer = ast.BoolOp(ast.Or(), [*offers, ast.Constant(0)])
     offering: list[ast.stmt] = [
-        ast.If(_filled(f"not ({_MISFIT} := _0)", offer), [ast.Return(_filled(DEFERRED))], []),
-        ast.Expr(_filled(f"({_GIVEN} := {IN_HAND}({_MISFIT} - 1, {_VALUE}))")),
+        ast.If(expression(f"not ({_MISFIT} := _0)", offer), [ast.Return(expression(DEFERRED))], []),
+        ast.Expr(expression(f"({_GIVEN} := {IN_HAND}({_MISFIT} - 1, {_VALUE}))")),
     ]
-    statements: list[ast.stmt] = [
-        ast.If(_filled(f"{IS_AS_PLANNED}()"), offering, [ast.Expr(_filled(f"({_MISFIT} := 0)"))])
-    ]
-    statements = [ast.copy_location(each, tail[0]) for each in statements]
-    return _with_tail(definition, len(tail), statements + [_replaced(s, resumed) for s in tail])
-
-
-def _filled(template: str, part: ast.expr | None = None) -> ast.expr:
-    """The template's expression with a copy of `part` for `_0`, and with that one's position."""
-    tree = ast.parse(template, mode="eval").body
-    gaps = [each for each in ast.walk(tree) if getattr(each, "id", None) == "_0"]
-    for each in ast.walk(tree):
-        for name in each._attributes:
-            delattr(each, name)
-    filled = _replaced(tree, {gap: copy.deepcopy(part) for gap in gaps if part})
-    return ast.copy_location(filled, part) if part else filled
-
-
-def _replaced(node: ast.AST, replacements: Mapping[ast.AST, ast.expr]) -> ast.expr:
-    """A copy of the tree."""
-    return copy.deepcopy(node, {id(old): new for old, new in replacements.items()})  # type: ignore[return-value]
+    as_written = ast.Expr(expression(f"({_MISFIT} := 0)"))
+    start = ast.If(expression(f"{IS_AS_PLANNED}()"), offering, [as_written])
+    statements = [ast.copy_location(start, tail[0]), *(replaced(each, resumed) for each in tail)]
+    return _with_tail(definition, len(tail), statements)
 
 
 def _with_tail(definition: Definition, length: int, tail: Sequence[ast.AST]) -> ast.FunctionDef:
