@@ -37,13 +37,12 @@ def example_for(array: Any, view: View) -> Any:
 
 
 def example_like(value: Any) -> Any:
-    """For a number, an array, or nested lists or tuples of them."""
-    if type(value) in (list, tuple):
+    """An example like a number, an array, or nested lists or tuples of them."""
+    if is_nested(value):
         return type(value)(map(example_like, value))
+    dtype_of(value)  # It raises for what no batch can hold.
     if type(value) not in ARRAY_TYPES:
-        dtype_of(value)
         return type(value)(1)
-    dtype_of(value)
     example = example_for(value, View.of(value))
     return np.asarray(example) if isinstance(example, np.generic) else example
 
@@ -53,8 +52,8 @@ def is_nested(example: Any) -> bool:
 
 
 def dtype_of(example: Any) -> torch.dtype:
-    """That of the tensor that holds a batch of them."""
-    if type(example) in (list, tuple) and example:
+    """The dtype of the tensor that holds a batch of such values."""
+    if is_nested(example) and example:
         dtypes = set(map(dtype_of, example))
         if len(dtypes) == 1 or dtypes == {torch.int64, torch.float64}:
             return dtypes.pop() if len(dtypes) == 1 else torch.float64
@@ -70,7 +69,7 @@ def dtype_of(example: Any) -> torch.dtype:
 
 
 def shape_of(example: Any) -> tuple[int, ...]:
-    if type(example) not in (list, tuple):
+    if not is_nested(example):
         return tuple(getattr(example, "shape", ()))
     if len(shapes := set(map(shape_of, example))) != 1:
         raise UnprovenError("a list is empty, or has parts of unequal shape")

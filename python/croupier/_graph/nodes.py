@@ -9,7 +9,7 @@ class Register(int):
     """The number of a value that a program holds while it makes a batch."""
 
 
-# It holds `CompiledDataset.arrays`, by whose numbers a batch's picks name their lists.
+# Holds `CompiledDataset.arrays`. A batch's picks name their lists by position in it.
 SOURCES = Register(0)
 
 
@@ -53,7 +53,7 @@ class Node(NamedTuple):
     output: Register
     mode: Mode = Mode.BATCH
     line: SourceLine | None = None
-    # For a draw: takes those of the whole batch at once, with the same result.
+    # For a draw: a function that draws for the whole batch at once, with the same result.
     batched: Callable[..., Any] | None = None
-    # If set, it makes a list of these lists, and could do so for any part of the batch.
+    # If set, the node maps these lists to a list sample by sample, so it can run on part of them.
     rows: tuple[Register, ...] = ()

@@ -56,7 +56,7 @@ class Affine(NamedTuple):
 
 @dataclass(eq=False)
 class Memory:
-    """What a sample's array and its views lie in."""
+    """The storage that a sample's array shares with its views."""
 
     # If not, it may be the dataset's own.
     is_fresh: bool
@@ -160,7 +160,7 @@ class Item:
         return Item(examples, lambda: register, **facts)
 
     def copy(self) -> "Item":
-        """The copies are made only for code that could tell."""
+        """A lazy copy: the objects are copied only for code that could tell."""
         self.memory.require_unedited_since(self._edits)
         return replace(self, memory=Memory(is_fresh=True), is_copy=True)
 
@@ -219,7 +219,7 @@ class Transform(NamedTuple):
 class Picture:
     """An image that each sample has, after some transforms that are put off until it is used."""
 
-    # What those start from. It is None for a file that has not been converted to a known mode.
+    # The kind before the transforms. None for a file that is not yet converted to a known mode.
     kind: Kind | None
     # Its pixels, that file, or else a register with a function that gives each sample's image.
     source: Array | File | Register

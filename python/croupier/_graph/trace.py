@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -38,8 +39,6 @@ from croupier._graph.symbols import (
 
 # Up to here, arithmetic on the index cannot overflow.
 MOST_INDICES = 2**40
-
-
 _CODE = (FunctionType, ModuleType, type, Summary)
 
 
@@ -55,17 +54,40 @@ class Input(NamedTuple):
     gives_tensors: bool | None = None
 
 
-class Trace:
+@dataclass(eq=False)
+class Findings:
+    """The part of a trace that a proof keeps. It holds none of the dataset's objects."""
+
+    context: Context
+    probes: list[Probe] = field(default_factory=list)
+    inputs: dict[Input, Register] = field(default_factory=dict)
+    # The dataset's objects that steps use, and the arrays whose layout they rely on.
+    operands: dict[Answer, Register] = field(default_factory=dict)
+    watched_arrays: set[Answer] = field(default_factory=set)
+    sample_types: set[type] = field(default_factory=set)
+    # Below this many samples, the steps' fixed cost outweighs what they save.
+    fewest_samples: int = 1
+    # Set if the proof holds only for the indices from 0 up to this.
+    index_limit: int | None = None
+    needs_index_type: bool = False
+    is_memory_mapped: bool = False
+    # Whether a step decodes images, or computes with their pixels.
+    is_slow_to_read: bool = False
+    # Set if only real workers are sure to give the workers' batches: a clause that says why.
+    need_for_workers: str | None = None
+
+    def findings(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Findings)}
+
+
+class Trace(Findings):
+    """A graph that is being built, with the dataset's answers so far."""
+
     def __init__(self, dataset: Any, context: Context) -> None:
-        self.context = context
+        super().__init__(context)
         self.dataset = Shared(dataset, Answer(0), "{dataset}")
-        self.probes: list[Probe] = []
         self.answers: list[Any] = [dataset]
         self.registers: list[Any] = [None]
-        self.inputs: dict[Input, Register] = {}
-        # The dataset's objects that steps use, and the arrays whose layout they rely on.
-        self.operands: dict[Answer, Register] = {}
-        self.watched_arrays: set[Answer] = set()
         self.nodes: list[Node] = []
         # These run once for each pass.
         self.setup: list[Node] = []
@@ -73,20 +95,12 @@ class Trace:
         self.line: SourceLine | None = None
         # For each new array that a sample's code makes, its bytes.
         self.array_bytes: list[int] = []
-        # Below this many samples, the steps' fixed cost outweighs what they save.
-        self.fewest_samples = 1
         self.step_keys: dict[Hashable, Register] = {}
         # Reads that are put off until their values are used. Each can raise, so if nothing uses
         # it, its function adds the step that would.
         self.unread: dict[object, Callable[[], object]] = {}
         # What can be checked only once all the code has been read.
         self.final_checks: list[Callable[[], object]] = []
-        self.sample_types: set[type] = set()
-        # Set if the proof holds only for the indices from 0 up to this.
-        self.index_limit: int | None = None
-        self.needs_index_type = self.is_memory_mapped = False
-        # Whether a step decodes images, or computes with their pixels.
-        self.is_slow_to_read = False
         self.transforms: list[Transform] = []
         # The dicts that stand for a tokenizer's results. Each has a function that adds the node for
         # the first sample's real one, or None.
@@ -100,10 +114,8 @@ class Trace:
         self.rehearsed: dict[tuple[Any, ...], dict[Register, Any]] = {}
         # Whether torch may split a sum of one sample between its threads.
         self.depends_on_threads = False
-        # Whether any other draw was met, even in an attempt that was taken back.
+        # Whether any draw was met, even in an attempt that was taken back.
         self.has_met_draw = False
-        # Set if only real workers are sure to give the workers' batches: a clause that says why.
-        self.need_for_workers: str | None = None
         self._edited: list[Memory | Shared] = []
         self._symbols: dict[Hashable, Any] = {}
         self._literals: dict[Hashable, Register] = {}
@@ -148,7 +160,7 @@ class Trace:
         return self.ask(Guard.EQUAL, getattr, array, "shape")
 
     def items(self, sequence: Shared) -> list[Any]:
-        """Those of a list or a tuple."""
+        """The symbols of the items of a list or a tuple."""
         if (length := self.ask(Guard.EQUAL, len, sequence)) > MOST_ITEMS:
             raise UnprovenError(f"it goes through all {length} items of {sequence.name}")
         return [self.item(sequence, position) for position in range(length)]
@@ -220,7 +232,7 @@ class Trace:
         self.need_for_workers = f"{work} takes a while"
 
     def is_encoding(self, value: Any) -> bool:
-        return any(value is fields for fields, _ in self.encodings)
+        return any(value is each for each, _ in self.encodings)
 
     def draw_count(self) -> int:
         return sum(node.mode.draws for node in self.nodes)
@@ -231,7 +243,7 @@ class Trace:
         return self.after(node.output for node in self.nodes if node.mode in modes)
 
     def after(self, registers: Iterable[Register]) -> set[Register]:
-        """These, and all that depend on them."""
+        """These registers, and all that depend on them."""
         found = set(registers)
         for node in self.nodes:
             if not found.isdisjoint(node.inputs):
@@ -241,14 +253,8 @@ class Trace:
     def checkpoint(self) -> Callable[[], None]:
         """Returns the function that takes back every node that is added from now on."""
         growing: list[Any] = [self.nodes, self.setup, self.array_bytes, self.step_keys]
-        growing += [
-            self.inputs,
-            self.operands,
-            self._symbols,
-            self.final_checks,
-            self.transforms,
-            self.costly,
-        ]
+        growing += [self.inputs, self.operands, self._symbols]
+        growing += [self.final_checks, self.transforms, self.costly]
         lengths, unread = list(map(len, growing)), self.unread.copy()
         edits, need = len(self._edited), self.need_for_workers
 
@@ -270,7 +276,7 @@ class Trace:
         return self.step(len, next(iter(self.inputs.values()), None) or self.input(Input(None)))
 
     def number_of(self, symbol: Any) -> int:
-        """The same for one symbol, and another for each other."""
+        """A number that identifies the symbol."""
         return self._numbers.setdefault(symbol, len(self._numbers))
 
     def owner_of(self, register: Register) -> Register:
@@ -282,7 +288,7 @@ class Trace:
         return self.inputs[column]
 
     def program_key(self) -> Hashable:
-        """Equal for two proofs whose steps do the same, if their operands are the same."""
+        """A key that is equal for two proofs whose steps do the same with the same operands."""
         steps, literals = tuple(self.step_keys.items()), tuple(self._literals.items())
         return steps, literals, tuple(self.inputs.values()), tuple(self.operands.values())
 
@@ -334,9 +340,11 @@ def index_type_error(what: str) -> UnprovenError:
 
 
 def _identity(value: Any) -> Hashable:
-    """Equal for two constants of a step that do the same."""
-    if type(value) is Answer or is_constant(value):
-        return int(value) if type(value) is Answer else signature(value)
+    """A key that is equal for two interchangeable constants."""
+    if type(value) is Answer:
+        return int(value)
+    if is_constant(value):
+        return signature(value)
     if type(value) is list or isinstance(value, tuple):
         return type(value), *map(_identity, value)
     if isinstance(value, torch.Tensor):

@@ -1,18 +1,21 @@
 """Putting a dataset into a gather plan, by its proof."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from croupier._graph.errors import NotGatherableError
-from croupier._graph.front.advice import advice_for
+from croupier._core import GatherPlan
+from croupier._graph.errors import NotGatherableError, Remedy
 from croupier._graph.front.outputs import is_filled
 from croupier._graph.front.proof import Proof, proof_for
 from croupier._graph.lower.builder import Context, PlanBuilder, PlanNode
-from croupier._graph.lower.structure import Computed, Fields, Structure
+from croupier._graph.lower.structure import Fields, Structure
 from croupier._graph.lower.tape import Program, run
 from croupier._graph.probes import Guard
 from croupier._graph.trace import MOST_INDICES, Input
+from croupier._images.datasets import holds_transform
 from croupier._inspect.samples import leaves_of, parts_of
+from croupier.dataset._transformed import TransformedPart
 
 # Up to this size, the gather finds an entry of a dict by its place, without a call.
 _SMALL_DICT = 32
@@ -42,19 +45,24 @@ def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context
     builder.has_own_draws |= proof.has_own_draws
     builder.fewest_samples = max(builder.fewest_samples, proof.fewest_samples)
     builder.piece_rows = min(builder.piece_rows, proof.piece_rows)
-    builder.profiles[proof.profile] = None
-    structure: Structure
-    if proof.columns is not None:
+    if (computed := proof.computed) is None:
         structure = _structure(builder, proof.columns, iter(columns))
     else:
-        structure = Computed(
-            _program(proof, answers), columns, proof.description, proof.draws, proof.leaves
-        )
+        program = _with_operands(computed.program, proof, answers)
+        structure = replace(computed, program=program, columns=columns)
+        builder.profiles[program.profile] = None
         builder.operands += [answers[each] for each in proof.operands]
     node = PlanNode(number, structure, 0, proof.needs_index_type)
     node = node if limit is None else builder.without_negatives(node, limit)
-    _watch(builder, node.number, proof, answers, inputs)
+    _watch(builder.tree, node.number, proof, answers, inputs)
     return node
+
+
+def advice_for(dataset: object, remedy: Remedy | None = Remedy.MATERIALIZE) -> Remedy | None:
+    """The remedy for what stopped the proof, unless it does not suit this dataset."""
+    # Its transforms are fused already, and storing their results could freeze an augmentation.
+    is_done = isinstance(dataset, TransformedPart | list | tuple) or holds_transform(dataset)
+    return None if is_done else remedy
 
 
 def _length(dataset: Any) -> int:
@@ -86,30 +94,27 @@ def _column(builder: PlanBuilder, given: Input, answers: list[Any], path: str) -
     return array, column
 
 
-def _program(proof: Proof, answers: list[Any]) -> Program:
-    registers = proof.registers.copy()
+def _with_operands(program: Program, proof: Proof, answers: list[Any]) -> Program:
+    registers = program.registers.copy()
     for answer, register in proof.operands.items():
         registers[register] = answers[answer]
     run(proof.setup, registers)
-    key = proof.key, *(id(answers[each]) for each in proof.operands)
-    return Program(
-        key, proof.steps, registers, list(proof.inputs.values()), proof.output, proof.profile
-    )
+    key = program.key, *(id(answers[each]) for each in proof.operands)
+    return replace(program, key=key, registers=registers)
 
 
 def _watch(
-    builder: PlanBuilder, node: int, proof: Proof, answers: list[Any], inputs: list[Input]
+    tree: GatherPlan, node: int, proof: Proof, answers: list[Any], inputs: list[Input]
 ) -> None:
-    tree = builder.tree
+    """Has the gather check, before each batch, that the proof's answers have not changed."""
     for probe, answer in zip(proof.probes, answers[1:], strict=True):
         if probe.guard is Guard.SAME_OBJECT or probe.guard is Guard.EQUAL:
             given = probe.given(answers)
             if probe.function is dict.get and _is_early_entry(*given):
                 tree.watch_entry(node, given[0], given[1])
             else:
-                tree.watch_call(
-                    node, probe.function, tuple(given), answer, probe.guard is Guard.EQUAL
-                )
+                by_value = probe.guard is Guard.EQUAL
+                tree.watch_call(node, probe.function, tuple(given), answer, by_value)
     # The gather checks only the views that it is given.
     viewed = {each.source for each in inputs if each.layout and not each.layout.is_all_rows}
     for array in viewed | proof.watched_arrays:
@@ -117,9 +122,5 @@ def _watch(
 
 
 def _is_early_entry(namespace: Any, name: Any, _: Any) -> bool:
-    return (
-        type(namespace) is dict
-        and len(namespace) <= _SMALL_DICT
-        and type(name) is str
-        and name in namespace
-    )
+    is_small = type(namespace) is dict and len(namespace) <= _SMALL_DICT
+    return is_small and type(name) is str and name in namespace

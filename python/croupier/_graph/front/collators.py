@@ -1,4 +1,4 @@
-"""Standing in for the collators of transformers, once that has given what the library gives."""
+"""Faster stand-ins for transformers' collators, each checked once against the library's result."""
 
 import copy
 import sys
@@ -29,7 +29,7 @@ def stand_in_for(collate_fn: Any) -> Callable[[Any], Any] | None:
     """A function that also takes `Records`. None unless it is one of the library's collators."""
     inner = collate_fn.data_collator if _drops_columns(collate_fn) else collate_fn
     module, name = _name_of(inner)
-    return partial(_collated, collate_fn) if module == _COLLATORS and name in _ROWS else None
+    return partial(_collated, collate_fn) if module == _COLLATORS and name in _STAND_INS else None
 
 
 def _name_of(callee: Any) -> tuple[str, str]:
@@ -51,9 +51,9 @@ def _collated(collator: Any, samples: Any) -> Any:
         else:
             samples = list(map(collator._remove_columns, samples))
         return _collated(collator.data_collator, samples)
-    row = _ROWS.get(name) if module == _COLLATORS else None
-    if row and _has_known_settings(collator, row) and (columns := _columns_of(samples)):
-        return row.collate(collator, _Samples(samples, columns))
+    stand_in = _STAND_INS.get(name) if module == _COLLATORS else None
+    if stand_in and _has_known_settings(collator, stand_in) and (columns := _columns_of(samples)):
+        return stand_in.collate(collator, _Samples(samples, columns))
     return collator(list(samples) if isinstance(samples, Records | Packed) else samples)
 
 
@@ -63,7 +63,7 @@ def _is_as_shipped(owner: Any, *names: str) -> bool:
     return is_own and all(each is None or is_from(each, "transformers") for each in methods)
 
 
-def _has_known_settings(collator: Any, row: "_Row") -> bool:
+def _has_known_settings(collator: Any, stand_in: "_StandIn") -> bool:
     is_usual = default_device_type() == "cpu" and torch.get_default_dtype() is torch.float32
     if not is_usual or intercepts_operations():
         return False
@@ -71,7 +71,7 @@ def _has_known_settings(collator: Any, row: "_Row") -> bool:
         return False
     if type(collator) is FunctionType:
         return True
-    is_known = vars(collator).keys() <= {"return_tensors", *row.attributes.split()}
+    is_known = vars(collator).keys() <= {"return_tensors", *stand_in.attributes.split()}
     if not (
         is_known and collator.return_tensors == "pt" and _is_as_shipped(collator, "torch_call")
     ):
@@ -107,7 +107,8 @@ class _Samples(NamedTuple):
     def checked(
         self, ours: Callable[[Columns], Batch], theirs: Callable[[Any], Any], owner: Any
     ) -> Any:
-        """`theirs(samples)`. Neither has an effect, so a kind's first batch is made both ways."""
+        """`theirs(samples)`, by `ours` once they have agreed on a first batch of this kind."""
+        # Neither has an effect, so it is safe to call both.
         key = _name_of(owner), _settings_of(owner), *map(_kind_of, self.columns.items())
         verdict = _VERDICTS.get(key)
         try:
@@ -164,7 +165,7 @@ def _around_our_padding(method: str, collator: Any, samples: _Samples) -> Any:
         batch = samples.checked(
             ours, partial(library, tokenizer, return_tensors=return_tensors, **options), collator
         )
-        # The collator would find them in Python, and takes this field out again.
+        # The collator would find the special tokens in Python. It removes this field again.
         is_wanted = is_masked and "special_tokens_mask" not in batch
         if is_wanted and _has_base_methods(tokenizer, "get_special_tokens_mask"):
             special = torch.tensor(tokenizer.all_special_ids, dtype=torch.int64)
@@ -220,7 +221,7 @@ def _seq2seq(collator: Any, samples: _Samples) -> Any:
     return batch
 
 
-class _Row(NamedTuple):
+class _StandIn(NamedTuple):
     # All that the collator may have, besides `return_tensors`.
     attributes: str
     collate: Callable[[Any, _Samples], Any]
@@ -232,21 +233,21 @@ _HELPERS = (
     "torch_default_data_collator",
 )
 _PADDING = "tokenizer padding max_length pad_to_multiple_of"
-_DEFAULT = _Row("", _whole(lambda columns, _: token_batches.by_default(columns)))
-_ROWS = {
+_DEFAULT = _StandIn("", _whole(lambda columns, _: token_batches.by_default(columns)))
+_STAND_INS = {
     "default_data_collator": _DEFAULT,
     "DefaultDataCollator": _DEFAULT,
-    "DataCollatorWithPadding": _Row(_PADDING, partial(_around_our_padding, "__call__")),
-    "DataCollatorForLanguageModeling": _Row(
+    "DataCollatorWithPadding": _StandIn(_PADDING, partial(_around_our_padding, "__call__")),
+    "DataCollatorForLanguageModeling": _StandIn(
         "tokenizer mlm whole_word_mask mlm_probability mask_replace_prob random_replace_prob seed "
         "pad_to_multiple_of generator _generator_pid tf_experimental_compile",
         partial(_around_our_padding, "torch_call"),
     ),
-    "DataCollatorForSeq2Seq": _Row(_PADDING + " label_pad_token_id model", _seq2seq),
-    "DataCollatorForTokenClassification": _Row(
+    "DataCollatorForSeq2Seq": _StandIn(_PADDING + " label_pad_token_id model", _seq2seq),
+    "DataCollatorForTokenClassification": _StandIn(
         _PADDING + " label_pad_token_id", _whole(token_batches.for_token_classification)
     ),
-    "DataCollatorWithFlattening": _Row(
+    "DataCollatorWithFlattening": _StandIn(
         "return_position_ids separator_id return_flash_attn_kwargs return_seq_idx "
         "position_ids_start _int_64_keys _batch_dim_keys _py_int_keys",
         _whole(token_batches.flattened),

@@ -12,8 +12,7 @@ import torch.utils.data as torch_data
 
 from croupier._core import index_array
 from croupier._graph.errors import NotGatherableError, Remedy
-from croupier._graph.front.advice import advice_for
-from croupier._graph.front.binding import plan_getitem
+from croupier._graph.front.binding import advice_for, plan_getitem
 from croupier._graph.front.objects import class_attribute
 from croupier._graph.lower.builder import (
     ARRAYS,
@@ -91,7 +90,7 @@ class _Planner(PlanBuilder):
         return id(dataset), self._context, *map(id, self._transformed)
 
     def node(self, dataset: Any, path: str, **changes: Any) -> PlanNode:
-        """`changes` say how the dataset is read otherwise than the one around it."""
+        """The dataset's node, planned once. `changes` are to the context of the one around it."""
         outer = self._context
         if changes and any(getattr(outer, name) is not new for name, new in changes.items()):
             self._context = outer._replace(**changes)
@@ -215,7 +214,7 @@ class _Planner(PlanBuilder):
         )
 
     def _parts_of(self, path: str, parts: list[Any], sizes: Any) -> dict[int, PlanNode]:
-        """The nodes of those that have samples, by position."""
+        """The nodes of the parts that have samples, by position."""
         filled, rows = sizes.nonzero()[0], int(sizes.sum())
         most_parts = max(_PARTS_AT_ONCE // 4, rows // _SAMPLES_PER_PART)
         if len(filled) > most_parts and len(set(map(id, parts))) > most_parts:
@@ -274,11 +273,15 @@ _CONTAINERS = {
 def _container_of(dataset: object, path: str) -> _Container | None:
     """The known class whose methods `dataset` has. None if its `__getitem__` is its own."""
     cls: Any = type(dataset)
-    container = _CONTAINERS.get(cls) or _inherited_container(cls, path)
+    if (container := _CONTAINERS.get(cls)) is None:
+        if issubclass(cls, torch.Tensor | np.ndarray) and cls not in ARRAYS:
+            reason = f"{path} is of type {cls.__name__}, a subclass with its own behaviour"
+            raise NotGatherableError(reason)
+        container = next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
     if container is None or cls.__getitem__ is not container.methods["__getitem__"]:
         return None
-    if reason := unknown_setting(dataset, container.torch_class):
-        raise NotGatherableError(reason)
+    if unknown := unknown_setting(dataset, container.torch_class):
+        raise NotGatherableError(unknown)
     stored = vars(dataset)
     for name, method in container.methods.items():
         if getattr(cls, name, None) is not method or name in stored:
@@ -290,30 +293,16 @@ def _is_numeric_array(value: Any) -> bool:
     return type(value) in ARRAYS and getattr(value.dtype, "kind", "f") not in "OUS"
 
 
-def _inherited_container(cls: type, path: str) -> _Container | None:
-    if issubclass(cls, torch.Tensor | np.ndarray) and cls not in ARRAYS:
-        raise NotGatherableError(
-            f"{path} is of type {cls.__name__}, a subclass with its own behaviour"
-        )
-    return next((_CONTAINERS[base] for base in cls.__mro__ if base in _CONTAINERS), None)
-
-
 def _attribute(dataset: object, name: str, path: str, *types: type) -> Any:
     """An attribute that is simply stored on the instance, so that a watch can see it change."""
-    if _has_data_descriptor(type(dataset), name) or name not in getattr(dataset, "__dict__", ()):
+    # A data descriptor, such as a property, overrides the instance's own attribute.
+    is_overridden = inspect.isdatadescriptor(class_attribute(dataset, name))
+    if is_overridden or name not in getattr(dataset, "__dict__", ()):
         raise NotGatherableError(f"{path}.{name} is not a plain attribute")
     value = vars(dataset)[name]
     if types and type(value) not in types:
         raise NotGatherableError(f"{path}.{name} is of type {type(value).__name__}")
     return value
-
-
-def _has_data_descriptor(cls: type, name: str) -> bool:
-    """A data descriptor, such as a property, overrides the instance's own attribute."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return inspect.isdatadescriptor(base.__dict__[name])
-    return False
 
 
 def _index_table(indices: Any, path: str) -> Any:

@@ -98,57 +98,57 @@ class Outputs:
         return is_of_lists and has_arrays and not is_batched and any(map(is_call, trace.nodes))
 
     def of(self, sample: Any, path: tuple[Hashable, ...] = ()) -> tuple[Register, str]:
-        """The batch, and a description of it."""
-        trace = self._trace
+        """The register of the batch, and a description of it."""
         if is_filled(sample):
-            trace.sample_types.add(type(sample))
-            keys = tuple(sample) if type(sample) is dict else None
-            entries = sample.items() if keys else enumerate(sample)
-            parts, texts = zip(*(self.of(each, (*path, key)) for key, each in entries), strict=True)
-            build = _records if self._is_columnar else _dict_of if keys else _list_of
-            text = ", ".join(map("{!r}: {}".format, keys, texts) if keys else texts)
-            batch = trace.step(build, type(sample), keys, *parts)
-            for fields, first in trace.encodings:
-                if fields is sample:
-                    if first is None:
-                        raise UnprovenError("it returns a tokenizer's own result for one sample")
-                    batch, self._has_encoding = trace.step(_as_encoding, first(), batch), True
-            return batch, f"{{{text}}}" if keys else f"({text})"
-        self._fields[path] = sample = as_array(trace, sample) if type(sample) is Cells else sample
-        if type(sample) is Rendered:
-            trace.sample_types.add(torch.Tensor)
-            register, dtype = sample.load(), str(sample.dtype).removeprefix("torch.")
-            if register in self._delivered:
-                register = trace.step(_own, register, None, len(trace.nodes))
-            self._delivered.add(register)
-            if self._is_columnar:
-                register = trace.step(Packed, register, None, Form.TENSOR)
-            return register, f"{dtype}[{sample.channels}, height, width] tensor"
-        if type(sample) in (Picture, File):
+            return self._container(sample, path)
+        field = as_array(self._trace, sample) if type(sample) is Cells else sample
+        self._fields[path] = field
+        if type(field) in (Picture, File):
             raise UnprovenError("it returns a Pillow image or a file")
-        if type(sample) is Array:
-            return self._array(sample)
-        if type(sample) is not Item:
-            value = value_of(sample)
-            if type(sample) is Shared:
-                trace.ask(Guard.NONE, is_plain_data, sample)
-            elif not is_constant(sample):
-                raise UnprovenError("it returns something that is not data")
-            sample = Item.of([value], repeated(trace, sample))
-        if not is_plain_data(sample.example):
-            raise UnprovenError(
-                f"a sample holds a {type(sample.example).__name__}, which is not plain data"
-            )
-        name = type(sample.example).__name__
+        if type(field) is Rendered:
+            return self._image(field)
+        if type(field) is Array:
+            return self._array(field)
+        return self._objects(field if type(field) is Item else _repeated(self._trace, field))
+
+    def _container(self, sample: Any, path: tuple[Hashable, ...]) -> tuple[Register, str]:
+        trace, keys = self._trace, tuple(sample) if type(sample) is dict else None
+        trace.sample_types.add(type(sample))
+        entries = sample.items() if keys else enumerate(sample)
+        parts, texts = zip(*(self.of(each, (*path, key)) for key, each in entries), strict=True)
+        build = _records if self._is_columnar else _dict_of if keys else _list_of
+        text = ", ".join(map("{!r}: {}".format, keys, texts) if keys else texts)
+        batch = trace.step(build, type(sample), keys, *parts)
+        for fields, first in trace.encodings:
+            if fields is sample:
+                if first is None:
+                    raise UnprovenError("it returns a tokenizer's own result for one sample")
+                batch, self._has_encoding = trace.step(_as_encoding, first(), batch), True
+        return batch, f"{{{text}}}" if keys else f"({text})"
+
+    def _image(self, image: Rendered) -> tuple[Register, str]:
+        trace, register, dtype = self._trace, image.load(), str(image.dtype).removeprefix("torch.")
+        trace.sample_types.add(torch.Tensor)
+        if register in self._delivered:
+            register = trace.step(_own, register, None, len(trace.nodes))
+        self._delivered.add(register)
         if self._is_columnar:
-            return own_objects(trace, sample), name
-        if (numbers := picked_numbers(trace, sample, _collate)) and numbers not in self._delivered:
+            register = trace.step(Packed, register, None, Form.TENSOR)
+        return register, f"{dtype}[{image.channels}, height, width] tensor"
+
+    def _objects(self, item: Item) -> tuple[Register, str]:
+        trace, name = self._trace, type(item.example).__name__
+        if not is_plain_data(item.example):
+            raise UnprovenError(f"a sample holds a {name}, which is not plain data")
+        if self._is_columnar:
+            return own_objects(trace, item), name
+        if (numbers := picked_numbers(trace, item, _collate)) and numbers not in self._delivered:
             self._delivered.add(numbers)
-            trace.sample_types.add(type(sample.example))
+            trace.sample_types.add(type(item.example))
             return numbers, name
         leaf = default_leaf if trace.context.layout is BatchLayout.COLLATE else _contiguous_leaf
         # The number keeps a field that is returned twice from sharing one batch.
-        return trace.step(_collate, sample.register, leaf, len(trace.nodes)), name
+        return trace.step(_collate, item.register, leaf, len(trace.nodes)), name
 
     def _array(self, array: Array) -> tuple[Register, str]:
         trace, example = self._trace, _collatable(self._trace, array)
@@ -178,8 +178,17 @@ class Outputs:
         return register, f"{str(dtype_of(example)).removeprefix('torch.')}[{sizes}] {kind}"
 
 
+def _repeated(trace: Trace, field: Any) -> Item:
+    """A field that is the same for every sample."""
+    if type(field) is Shared:
+        trace.ask(Guard.NONE, is_plain_data, field)
+    elif not is_constant(field):
+        raise UnprovenError("it returns something that is not data")
+    return Item.of([value_of(field)], repeated(trace, field))
+
+
 def _facts_of(field: Any, memories: Counter[Memory]) -> tuple[int | None, bool]:
-    """See `Leaf`."""
+    """The `axes` and `is_exact` of the field's `Leaf`."""
     if type(field) is Rendered:
         return 3, False
     if type(field) is not Array:
@@ -227,7 +236,7 @@ def _collate(objects: list[Any], leaf: Leaf = default_leaf, _: int = 0) -> Any:
 
 
 def _contiguous_leaf(column: Any, field: Field) -> Any:
-    """As in a worker."""
+    """Collates as a worker does, which keeps no channels-last format."""
     batch = default_leaf(column, field)
     return batch.contiguous() if isinstance(batch, torch.Tensor) and batch.ndim > 4 else batch
 

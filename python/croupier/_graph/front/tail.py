@@ -33,12 +33,10 @@ from croupier._inspect.samples import leaves_of
 from croupier._inspect.source_code import Definition
 
 # On tensors, these raise and warn for no value.
-_TOTAL = frozenset(
+_INFALLIBLE = frozenset(
     {arithmetic.in_torch, rounded.on_elements, torch.Tensor.reshape, *casts.PLAIN_CASTS}
     | {shapes.copy_view, shapes.copy_elements, shapes.side_by_side}
 )
-
-
 _INERT_TYPES = (int, float, str, list, tuple, dict, ModuleType, np.int64, *ARRAY_TYPES)
 
 
@@ -65,7 +63,7 @@ class Seen(NamedTuple):
 
     @property
     def key(self) -> object:
-        """Equal for two values that lead to the same graph."""
+        """A key that is equal for two values that lead to the same graph."""
         if (example := self.example) is None:
             return signature(self.constant), self.is_inert
         return type(example), dtype_of(example), shape_of(example)
@@ -80,7 +78,7 @@ def _is_setting(node: ast.expr, code: CodeType) -> bool:
 
 
 def _is_stored(owner: Any, name: str) -> bool:
-    """On the object or on its class, with no descriptor in between."""
+    """Whether the attribute lies on the object or its class, with no descriptor in between."""
     in_class = class_attribute(owner, name)
     return items.is_stored(owner, name) or not (in_class is MISSING or hasattr(in_class, "__get__"))
 
@@ -122,13 +120,13 @@ class Slot(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The program takes the columns of the slots, and gives the samples field by field."""
+    """A planned tail. Its program takes the slots' columns, and gives the samples by field."""
 
     slots: tuple[Slot, ...]
     program: Program
     probes: list[Probe]
     sample_types: frozenset[type]
-    # That of each deferred operation.
+    # The source line of each deferred operation.
     lines: list[SourceLine]
 
 
@@ -139,7 +137,7 @@ class _RefusedError(Exception):
 def plan_tail(
     function: FunctionType, definition: Definition, seen: Sequence[Seen], *, is_ragged: bool
 ) -> Tail | None:
-    """`seen` has one entry for each of `expressions_in` the tail."""
+    """Defers all that it can, or returns None. `seen` is in the order of `expressions_in`."""
     statements, refused = syntax.tail_of(definition), set[ast.expr]()
     by_node = dict(zip(syntax.expressions_in(statements), seen, strict=True))
     while deferred := syntax.deferrable(statements, function.__code__, refused):
@@ -215,12 +213,11 @@ class _Tracer:
         try:
             result = self._interpreter.batched(self._frame, node)
             is_tensor = type(result) is Array and torch.is_tensor(result.example)
-            is_total = (
-                is_tensor and result.register and all(map(self._is_total, trace.nodes[start:]))
-            )
+            is_loaded = is_tensor and result.register  # Loading it may add nodes.
+            is_infallible = is_loaded and all(map(self._is_infallible, trace.nodes[start:]))
         except Exception:
-            is_total = False
-        if not is_total or trace.operands or trace.unread:
+            is_infallible = False
+        if not is_infallible or trace.operands or trace.unread:
             raise _RefusedError(node)
         self._origins[result] = node
         self._lines.append(self._frame.source_line())
@@ -234,11 +231,11 @@ class _Tracer:
             and all(self._seen[each].is_inert and self._runs_no_code(each) for each in inputs)
         )
 
-    def _is_total(self, node: Node) -> bool:
+    def _is_infallible(self, node: Node) -> bool:
         if node.function is casts.within:
             limit = self._trace.registers[node.inputs[-1]]
             return node.inputs[0] in self._small_ints and limit >= casts.EXACT_INTEGERS
-        return node.function in _TOTAL
+        return node.function in _INFALLIBLE
 
     def _operand(self, node: ast.expr, operation: ast.expr) -> Any:
         if node in self._deferred or getattr(node, "id", "") in self._variables:

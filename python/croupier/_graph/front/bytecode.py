@@ -12,6 +12,10 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from croupier._graph.front.outputs import is_filled
+from croupier._graph.symbols import UnprovenError
+from croupier._inspect.samples import leaves_of
+
 
 @dataclass(frozen=True)
 class Row:
@@ -30,10 +34,6 @@ class _Constant:
     value: Any
 
 
-class _UnprovenError(Exception):
-    pass
-
-
 _SELF, _INDEX = object(), object()
 
 # From Python 3.13, one instruction can load or store two variables.
@@ -49,35 +49,22 @@ _VARIABLE_STEPS = {
 
 
 @lru_cache(maxsize=256)
-def recognise(code: CodeType) -> Any:
+def rows_returned_by(code: CodeType) -> Any:
     """What the code returns, as a `Row` or as tuples, lists and dicts of them. None if unproved."""
-    has_more_arguments = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    if (
-        code.co_argcount != 2
-        or code.co_kwonlyargcount
-        or has_more_arguments
-        or code.co_exceptiontable
-    ):
+    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    if code.co_argcount != 2 or code.co_kwonlyargcount or is_variadic or code.co_exceptiontable:
         return None
     try:
         sample, read = _run(code)
-        # An attribute that is read and then dropped could still raise.
-        return sample if {row.name for row in rows_of(sample)} == read else None
-    except _UnprovenError:
+    except UnprovenError:
         return None
-
-
-def rows_of(sample: Any) -> list[Row]:
-    if isinstance(sample, Row):
-        return [sample]
-    if not isinstance(sample, tuple | list | dict) or not sample:
-        raise _UnprovenError
-    parts = sample.values() if isinstance(sample, dict) else sample
-    return [row for part in parts for row in rows_of(part)]
+    names = {leaf.name if type(leaf) is Row else None for leaf in leaves_of(sample, is_filled)}
+    # An attribute that is read and then dropped could still raise.
+    return sample if names == read else None
 
 
 def _run(code: CodeType) -> tuple[Any, set[str]]:
-    """The symbol that is returned, and the names of the attributes that were read."""
+    """The symbol that is returned, and the attributes that were read. Raises `UnprovenError`."""
     variables = dict(zip(code.co_varnames, (_SELF, _INDEX), strict=False))
     stack: list[Any] = []
     read: set[str] = set()
@@ -98,18 +85,17 @@ def _run(code: CodeType) -> tuple[Any, set[str]]:
                     elif variable in variables:
                         stack.append(variables[variable])
                     else:
-                        raise _UnprovenError
+                        raise UnprovenError(f"{variable} has no value")
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 stack.append(_Constant(argument))
             case "LOAD_ATTR" if stack[-1] is _SELF and not _loads_a_method(instruction):
                 stack[-1] = _Attribute(argument)
                 read.add(argument)
-            case _ if (
-                _subscripts(instruction)
-                and isinstance(stack[-2], _Attribute)
-                and stack[-1] is _INDEX
-            ):
-                stack.append(Row(pop(2)[0].name))
+            case "BINARY_SUBSCR" | "BINARY_OP" if instruction.argrepr in ("", "[]"):
+                owner, key = pop(2)
+                if not isinstance(owner, _Attribute) or key is not _INDEX:
+                    break
+                stack.append(Row(owner.name))
             case "BUILD_TUPLE":
                 stack.append(tuple(pop(argument)))
             case "BUILD_LIST":
@@ -128,21 +114,14 @@ def _run(code: CodeType) -> tuple[Any, set[str]]:
                 return stack.pop(), read
             case _:
                 break
-    raise _UnprovenError
+    raise UnprovenError("an instruction is not known")
 
 
 def _constant(symbol: object) -> Any:
     if not isinstance(symbol, _Constant):
-        raise _UnprovenError
+        raise UnprovenError("a key is not a constant")
     return symbol.value
 
 
 def _loads_a_method(instruction: dis.Instruction) -> bool:
     return sys.version_info >= (3, 12) and bool((instruction.arg or 0) & 1)
-
-
-def _subscripts(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == (
-        "BINARY_OP",
-        "[]",
-    )
