@@ -192,6 +192,22 @@ def test_what_is_gathered(body):
     assert assert_path(dataset_with(body), None if "i * 5" in body else True) > 0
 
 
+@pytest.mark.parametrize(
+    "rows", ["(row,) * 2", "2 * [row]", "[row] * np.int64(2)", "[row] + self.columns"]
+)
+def test_a_joined_or_repeated_list_holds_the_same_items(rows):
+    assert_path(dataset_with(f"row = [0]\nrows = {rows}\nrow[0] = 5\nreturn self.x[i], rows"), True)
+
+
+def test_the_key_of_an_augmented_assignment_is_evaluated_once():
+    body = "out, keys = [0, 0], [0, 1]\nout[keys.pop()] += self.labels[i]\nreturn out"
+    assert_path(dataset_with(body), True)
+
+
+def test_a_repeated_keyword_is_an_error():
+    assert_path(dataset_with("return dict(**{'x': self.x[i]}, x=0)"), None)
+
+
 def test_every_batched_operation_has_a_case():
     text = "\n".join(RETURNED)
     rows = {**METHODS, **{function.__name__: rule for function, rule in FUNCTIONS.items()}}

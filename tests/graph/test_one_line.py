@@ -133,6 +133,19 @@ def test_strides_and_aliases_that_only_some_samples_have(body):
     assert_path(dataset_with(body, extra=HELPER), None)
 
 
+@pytest.mark.parametrize(
+    ("start", "edit", "result"),
+    [
+        ("d = {'a': 1}", "d['b'] = d.pop('a')", "d.get('a', 0)"),
+        ("d = [1]", "d.append(2)\n    n = 0\nelse:\n    n = d.pop()", "len(d), n"),
+        ("keys = iter([0, 1])", "a, b = keys", "len(list(keys))"),
+        ("pop = [1, 2].pop", "n = pop()", "pop()"),
+    ],
+)
+def test_a_branch_that_edits_a_local_value(start, edit, result):
+    assert_path(dataset_with(f"{start}\nif self.y[i] > 2:\n    {edit}\nreturn {result}"), None)
+
+
 def test_an_edit_that_only_one_sample_makes_happens_once():
     def program(data):
         rows = [(1,)] * 4 + [[1]] + [(1,)] * 2

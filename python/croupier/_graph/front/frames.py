@@ -120,6 +120,14 @@ def containers_in(values: Iterable[Any]) -> list[Any]:
     return list(reachable(kept(values), lambda container: kept(parts_of(container))))
 
 
+def identities_in(containers: Iterable[Any]) -> list[list[Any]]:
+    """A snapshot that differs after any edit of these containers."""
+    return [
+        [*each, *map(id, each.values())] if type(each) is dict else [*map(id, each)]
+        for each in containers
+    ]
+
+
 def saved_contents(namespaces: Iterable[dict[Any, Any]]) -> Callable[[], None]:
     """Returns the function that puts these dicts, and the containers in them, back as they are."""
     contents = [

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
-from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 
 from croupier._graph.errors import NotGatherableError
@@ -22,6 +22,7 @@ from croupier._graph.front.frames import (
     Frame,
     containers_in,
     frame_for,
+    identities_in,
     namespaces_of,
     saved_contents,
 )
@@ -33,7 +34,7 @@ from croupier._graph.front.per_sample import (
     tokenizer_for_each,
     transform_as_fragment,
 )
-from croupier._graph.front.syntax import names_read_outside, operands_of
+from croupier._graph.front.syntax import loaded_in, names_read_outside, operands_of
 from croupier._graph.ops import arithmetic, branches, images, pictures, text
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.ops.table import FUNCTIONS, operate
@@ -50,13 +51,16 @@ from croupier._graph.symbols import (
     value_of,
 )
 from croupier._graph.trace import Trace
-from croupier._inspect.samples import parts_of
+from croupier._inspect.samples import is_builtin_container, leaves_of
 from croupier._inspect.source_code import is_installed
 from croupier._text.tokenizers import is_tokenizer
 
 _MOST_NODES = 20_000
 _OPEN = io.open
 _MUTABLE = (dict, list)
+# Using one of these can change what no snapshot shows.
+_STATEFUL = (Iterator, Method)
+_BRANCHES = "a branch differs between samples"
 
 _OPERATORS: dict[type, arithmetic.Operator] = {
     ast.Add: operator.add,
@@ -196,7 +200,8 @@ class Interpreter:
         if isinstance(node, ast.Constant | ast.Name | ast.Slice | ast.Return | ast.Pass):
             return batched(frame, node)
         rollbacks = [self._checkpoint(frame)]
-        operands = operands_of(node)
+        # The statement around it may have evaluated one, and need it again.
+        operands = [each for each in operands_of(node) if each not in frame.known]
         try:
             for operand in operands:
                 frame.known[operand] = self._value(frame, operand)
@@ -267,29 +272,27 @@ class Interpreter:
 
         return go_back_with_variables
 
-    def _branch(self, frame: Frame, test: ast.expr, *ways: Callable[[], Any]) -> Any:
-        """If the test differs between samples, it takes both ways, and each keeps its own."""
-        trace, value = self._trace, self._value(frame, test)
-        if not isinstance(value, PER_SAMPLE):
-            return ways[not self.objects.truth(value)]()
-        mask, before, start = (
-            branches.mask_of(trace, value),
-            frame.variables.copy(),
-            len(trace.nodes),
-        )
-        contents = [list(map(id, parts_of(each))) for each in containers_in(before.values())]
-        results, variables = [], []
-        for way in ways:
-            results.append(way())
+    def _branch(self, frame: Frame, node: ast.If | ast.IfExp, run: Callable[..., Any]) -> Any:
+        """If the test differs between samples, both ways run, and each sample keeps its own."""
+        trace, test = self._trace, self._value(frame, node.test)
+        if not isinstance(test, PER_SAMPLE):
+            return run(frame, node.body if self.objects.truth(test) else node.orelse)
+        mask, before = branches.mask_of(trace, test), frame.variables.copy()
+        # Neither way may change what the code has built, since all samples would see the change.
+        read = [before.get(frame.mangled(name)) for name in loaded_in([node])]
+        if any(isinstance(each, _STATEFUL) for each in leaves_of(read, is_builtin_container)):
+            raise UnprovenError(_BRANCHES)
+        containers, start = containers_in(before.values()), len(trace.nodes)
+        snapshot, results, variables = identities_in(containers), [], []
+        for way in (node.body, node.orelse):
+            results.append(run(frame, way))
+            if identities_in(containers) != snapshot or type(results[-1]) is _Jump:
+                raise UnprovenError(_BRANCHES)
             variables.append(frame.variables.copy())
             frame.variables.clear()
             frame.variables.update(before)
-        is_harmless = all(node.function in branches.HARMLESS for node in trace.nodes[start:])
-        has_edited = contents != [
-            list(map(id, parts_of(each))) for each in containers_in(before.values())
-        ]
-        if not is_harmless or has_edited or _Jump in map(type, results):
-            raise UnprovenError("a branch differs between samples")
+        if not all(each.function in branches.HARMLESS for each in trace.nodes[start:]):
+            raise UnprovenError(_BRANCHES)
         for name in filter(variables[1].__contains__, variables[0]):
             frame.variables[name] = branches.either(
                 trace, mask, *(each[name] for each in variables)
@@ -312,9 +315,8 @@ class Interpreter:
                 self._assign(frame, target, self._augmented(op, left, right))
             case ast.Expr(value):
                 self._value(frame, value)
-            case ast.If(test, body, orelse):
-                ways = (partial(self._block, frame, each) for each in (body, orelse))
-                return self._branch(frame, test, *ways)  # type: ignore[no-any-return]
+            case ast.If():
+                return self._branch(frame, node, self._block)  # type: ignore[no-any-return]
             case ast.For(target, parts, body, orelse):
                 for part in self.objects.iterate(self._value(frame, parts)):
                     self._assign(frame, target, part)
@@ -454,10 +456,8 @@ class Interpreter:
                     left, right = right, self._value(frame, other)
                     result = self._compared(comparison, left, right)
                 return result
-            case ast.IfExp(test, body, orelse):
-                return self._branch(
-                    frame, test, *(partial(self._value, frame, each) for each in (body, orelse))
-                )
+            case ast.IfExp():
+                return self._branch(frame, node, self._value)
             case ast.ListComp(part, loops):
                 return [self._value(inner, part) for inner in self._loop(frame, loops)]
             case ast.DictComp(key, value, loops):
@@ -518,8 +518,11 @@ class Interpreter:
             return Super(frame.look_up(self._trace, "__class__"), receiver)
         consumes = any(callee is each for each in (tuple, list, dict))
         arguments = self._values(frame, node.args, consumes)
-        keys = [each.arg and ast.Constant(each.arg, lineno=node.lineno) for each in node.keywords]
-        options = self._dict(frame, keys, [each.value for each in node.keywords])
+        options: dict[str, Any] = {}
+        for each in node.keywords:
+            value = self._value(frame, each.value)
+            more = {each.arg: value} if each.arg else self.objects.mapping(value)
+            options = dict(**options, **more)  # It raises for a repeated keyword, as the call does.
         self._go_to(frame, node.func.end_lineno or node.lineno)
         return self.call(callee, *arguments, **options)
 
@@ -527,14 +530,16 @@ class Interpreter:
         trace = self._trace
         if (function := _OPERATORS.get(type(op))) is None:
             raise UnprovenError("an operator is not known")
-        if isinstance(op, ast.Add) and {type(each) for each in operands} in ({tuple}, {list}):
-            return function(*operands)
-        if isinstance(op, ast.Mult) and list(map(type, operands)) == [list, int]:
-            return function(*operands)
+        if _joins_or_repeats(op, operands):
+            # The result holds the very same items, which the code may go on to edit.
+            return function(*map(self._with_items, operands))
         if any(map(is_per_sample, operands)):
             trace.ask(Guard.SAME_OBJECT, torch.get_default_dtype)
             return arithmetic.calculate(trace, function, *operands)
         return self._same_for_all(function, operands)
+
+    def _with_items(self, value: Any) -> Any:
+        return type(value.value)(self._trace.items(value)) if type(value) is Shared else value
 
     def _same_for_all(self, function: arithmetic.Operator, operands: tuple[Any, ...]) -> Any:
         given = [
@@ -576,6 +581,15 @@ class Interpreter:
         if Shared in (type(left), type(right)):
             return bool(self._trace.ask(Guard.SAME_OBJECT, operator.is_, left, right))
         return left is right
+
+
+def _joins_or_repeats(op: ast.AST, operands: tuple[Any, ...]) -> bool:
+    """Whether it is `+` of two lists or tuples, or `*` of one and an integer."""
+    types = {type(value_of(each)) for each in operands}
+    if isinstance(op, ast.Add):
+        return types in ({list}, {tuple})
+    has_count = any(isinstance(each, int | np.integer) for each in operands)
+    return isinstance(op, ast.Mult) and has_count and not types.isdisjoint((list, tuple))
 
 
 def _has_plain_equality(value: Any) -> bool:

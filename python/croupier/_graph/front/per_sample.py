@@ -14,7 +14,7 @@ import numpy as np
 
 from croupier._graph.examples import ARRAY_TYPES, example_like, size_of
 from croupier._graph.front.fragments import Fragment
-from croupier._graph.front.frames import Frame, containers_in, namespaces_of
+from croupier._graph.front.frames import Frame, containers_in, identities_in, namespaces_of
 from croupier._graph.lower.rehearsal import rehearse, seconds_for_each
 from croupier._graph.nodes import GuardFailedError, Register
 from croupier._graph.ops import draws, images, items, text
@@ -154,9 +154,7 @@ def _note_aliases(trace: Trace, results: list[Item], arguments: list[Any]) -> No
     ]
 
     def state() -> list[Any]:
-        return [[*map(id, parts_of(each))] for each in containers] + [
-            each.edits for each in counters
-        ]
+        return [identities_in(containers), [each.edits for each in counters]]
 
     before = state()
 

@@ -68,6 +68,8 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
             parts = [value]
         case ast.Assign([ast.Subscript(ast.Name(), key)], value):
             parts = [value, key]
+        case ast.AugAssign(ast.Subscript(ast.Name(), key)):
+            parts = [key]
         case ast.JoinedStr(pieces) if all(map(_has_fixed_format, pieces)):
             parts = [each.value for each in pieces if isinstance(each, ast.FormattedValue)]
         case _:
