@@ -585,6 +585,8 @@ class Interpreter:
 
 def _joins_or_repeats(op: ast.AST, operands: tuple[Any, ...]) -> bool:
     """Whether it is `+` of two lists or tuples, or `*` of one and an integer."""
+    if Shared in map(type, operands) and is_per_sample(operands):
+        return False  # A fragment takes the dataset's list whole, and not as a step for each item.
     types = {type(value_of(each)) for each in operands}
     if isinstance(op, ast.Add):
         return types in ({list}, {tuple})
