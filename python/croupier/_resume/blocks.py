@@ -9,15 +9,24 @@ from typing import NamedTuple
 from croupier._index.source import IndexSource, Shard
 
 
+def batch_size_of(source: IndexSource) -> int:
+    """The items in one batch. Without batching, each item is a batch."""
+    batching = source.unbatched()[1]
+    return 1 if batching is None else batching.size
+
+
 class Blocks(NamedTuple):
     shard: Shard
-    # Whether the ranks share one batch of the loader's size, and do not each take one.
+    # Whether the ranks split one batch of the loader's size, instead of taking one each.
     splits_batches: bool = False
 
     def block(self, source: IndexSource) -> int:
-        batching = source.unbatched()[1]
-        size = 1 if batching is None else batching.size
-        return size // self.shard.ranks if self.splits_batches else size
+        """The items that one rank takes in a step."""
+        return batch_size_of(source) // (self.shard.ranks if self.splits_batches else 1)
+
+    def stride(self, source: IndexSource) -> int:
+        """The items that all ranks together take in a step."""
+        return self.block(source) * self.shard.ranks
 
     def positions(self, source: IndexSource, count: int, position: int) -> range:
         """This rank's items in the step at `position`. Those from `count` on are padding."""
@@ -28,11 +37,10 @@ class Blocks(NamedTuple):
                 return range(0)
             block = left // ranks if tail == "drop" else block
         start = position + rank * block
-        return range(
-            start, start + block if tail == "pad" and ranks > 1 else min(start + block, count)
-        )
+        is_padded = tail == "pad" and ranks > 1
+        return range(start, start + block if is_padded else min(start + block, count))
 
     def steps(self, source: IndexSource) -> int:
-        count, stride = source.unbatched()[0].total(), self.block(source) * self.shard.ranks
+        count, stride = source.unbatched()[0].total(), self.stride(source)
         whole = count // stride
         return whole + bool(self.positions(source, count, whole * stride))

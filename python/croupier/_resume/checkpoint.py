@@ -24,7 +24,7 @@ class LastBatch(TypedDict):
     rank: int
     # A checksum of each field, by its name.
     fields: dict[str, int]
-    # Those of the datasets and what they hold, before the batch.
+    # The states of the datasets and what they hold, before the batch.
     states: list[Any] | None
 
 
@@ -43,7 +43,7 @@ class HeldStates(TypedDict, total=False):
     # For each worker, the states after its last delivered batch.
     workers: list[list[Any] | None]
     next_worker: int
-    # That of the `live_sampler`, which none of the lists has.
+    # The state of the `live_sampler`, which none of the lists has.
     live: Any
     # The epoch that each dataset with `set_epoch` has, where it shows.
     dataset_epochs: list[int | None]
@@ -54,8 +54,10 @@ class HeldStates(TypedDict, total=False):
 
 
 class Checkpoint(NamedTuple):
-    """docs/resume.md says what each value means."""
+    """A loader's state. docs/resume.md says what each value means."""
 
+    states: HeldStates
+    # The stored checksum takes the values in this order.
     key: int
     epoch: int
     position: int
@@ -63,15 +65,14 @@ class Checkpoint(NamedTuple):
     replay_checksum: int | None
     dataset_len: int | None
     sampler: str
-    subset_checksum: int | None
-    replay_rank: int | None
-    first_version: int
-    dataset_epoch: int | None
-    epochs_ahead: int
-    is_order_used: bool
-    round_number: int
-    is_peeking: bool
-    states: HeldStates
+    subset_checksum: int | None = None
+    replay_rank: int | None = None
+    first_version: int = Rules().edition
+    dataset_epoch: int | None = None
+    epochs_ahead: int = 0
+    is_order_used: bool = False
+    round_number: int = 0
+    is_peeking: bool = False
 
     @property
     def rules(self) -> Rules:

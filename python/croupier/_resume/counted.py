@@ -1,4 +1,4 @@
-"""The results of a pass whose position is followed."""
+"""The results of a pass whose position is tracked."""
 
 from collections.abc import Callable, Iterator
 from typing import Self
@@ -23,7 +23,7 @@ class CountedResults:
         run: Callable[[EpochPass, int], Iterator[Result]],
     ) -> None:
         self._epochs, self._setup, self._run = epochs, (parts, fetching), run
-        self._work: EpochPass | None = None
+        self._pass: EpochPass | None = None
         self._results: Iterator[Result] | None = None
         # The pass goes on from its own offset, even after a state is loaded.
         self._number = self._offset = 0
@@ -32,19 +32,19 @@ class CountedResults:
         self._failure: Result | None = None
 
     def start(self) -> tuple[EpochPass, Iterator[Result]]:
-        if self._work is None:
-            begun, self._work = self._epochs.begin(*self._setup, self)
+        if self._pass is None:
+            begun, self._pass = self._epochs.begin(*self._setup, self)
             self._number, self._offset = begun.number, begun.offset
-            self._epochs.note_last_step(self._work, None)
+            self._epochs.note_last_step(self._pass, None)
         if self._results is None:
-            self._results = self._run(self._work, self._offset)
-        return self._work, self._results
+            self._results = self._run(self._pass, self._offset)
+        return self._pass, self._results
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Result:
-        epochs, work, results = self._epochs, self._work, self._results
+        epochs, work, results = self._epochs, self._pass, self._results
         if work is not None:
             epochs.before_drawing()
             if not self._is_steady:

@@ -58,7 +58,7 @@ class Epochs:
 
     def __init__(self) -> None:
         self._position = Position()
-        # The pass whose delivery was the last event, if it is trained on, and its latest offset.
+        # The number of the pass whose deliveries are applied lazily, and its latest offset.
         self._steady, self._unapplied = 0, 0
         self._live: dict[int, _Live] = {}
         self._in_sampler = SamplerEpoch()
@@ -76,7 +76,7 @@ class Epochs:
         return self._position
 
     def deliver(self, number: int, offset: int, is_last: bool, is_skipped: bool) -> None:
-        """Of a run of deliveries only the last counts, so it is applied when someone looks."""
+        """Notes a delivery. Only the last of a run counts, so `position` applies it lazily."""
         if number == self._steady and not is_last:
             self._unapplied = offset
             return
@@ -109,10 +109,10 @@ class Epochs:
             self._warn_of_repeat(own.start.order)
 
     def _keep(self, work: EpochPass) -> None:
-        """The pass has turned out not to be a peek."""
+        """Called once a pass turns out not to be a peek."""
 
     def _warn_of_repeat(self, epoch: int) -> None:
-        source = self._in_sampler.source or self.parts.source.unbatched()[0]
+        source = self._in_sampler.source or self.parts.items
         if source.is_shuffled and not self._has_warned:
             self._has_warned = True
             warn_caller(
@@ -136,12 +136,13 @@ class Epochs:
         self.parts = parts
         self._in_sampler.source = source = self._keeper_of_epoch(parts)
         # As in torch, only the caller moves a `DistributedSampler`.
-        outer = parts.source.unbatched()[0] if self.is_resumable else source
+        outer = parts.items if self.is_resumable else source
         is_torchs = outer is not None and outer.is_distributed and not outer.is_sharded
         if is_torchs and not self.position.caller_counts:
             self.apply(CallerCounts())
 
     def _keeper_of_epoch(self, parts: Parts) -> IndexSource | None:
+        """The sampler whose own epoch the loader reads and writes."""
         return distributed_within(parts.source.within())
 
     def _read_sampler_epoch(self) -> None:
@@ -160,7 +161,7 @@ class Epochs:
             self.apply(Finished(own.number))
 
     def _is_over(self, own: Pass) -> bool:
-        """Drawing once more shows whether the batch that the sampler calls its last really was."""
+        """Whether `own` has no batch left. Where `len()` says so, one more draw checks that."""
         schedule = self._live[own.number].work.schedule
         if not (own.has_delivered and schedule.is_likely_over(own.offset)):
             return False
@@ -191,7 +192,7 @@ class Epochs:
         self._in_sampler.accept()
 
     def begin(self, parts: Parts, fetching: Fetching, reader: object) -> tuple[Pass, EpochPass]:
-        """The pass is dropped with `reader`."""
+        """Begins a pass, which counts as dropped once `reader` is freed."""
         self.sync(parts)
         self._undo_peeks()
         # A sampler that counts on by itself hides a `set_epoch` with the number that it is at.
@@ -213,7 +214,7 @@ class Epochs:
         source, blocks, as_arrays = self.parts.source, self.parts.blocks, fetching.as_arrays
         if not self.position.caller_counts:
             self._in_sampler.write(start.order)
-        items = source.unbatched()[0]
+        items = self.parts.items
         is_seekable = items.is_distributed and (items.is_sharded or blocks is not None)
         if not is_seekable or fetching.is_drawn_elsewhere:
             return EpochPass(StreamSchedule(source, start.order, as_arrays=as_arrays))
@@ -232,7 +233,7 @@ class Epochs:
             self._undo_peeks()
 
     def after_drawing(self) -> None:
-        """A sampler that advances its own `epoch` must not pass for the caller."""
+        """Keeps a sampler that advances its own `epoch` from being taken for the caller."""
         in_sampler = self._in_sampler
         if in_sampler.source is not None and not in_sampler.source.is_distributed:
             if in_sampler.known is None:

@@ -11,28 +11,25 @@ VERSION = 3
 # The key under `states` of a state that is the same on all ranks.
 ALL_RANKS = "all ranks"
 
-_VALUES = Checkpoint._fields[:-1]
-_LACKING_IN_FORMAT_1: dict[str, Any] = {
-    **{"subset_checksum": None, "replay_rank": None, "first_version": 1, "dataset_epoch": None},
-    **{"epochs_ahead": 0, "is_order_used": False, "round_number": 0, "is_peeking": False},
-}
-_STORED = {1: _VALUES[: -len(_LACKING_IN_FORMAT_1)], 2: _VALUES, 3: _VALUES}
+_VALUES = Checkpoint._fields[1:]
+# The values that each format has.
+_STORED = {1: _VALUES[: _VALUES.index("subset_checksum")], 2: _VALUES, 3: _VALUES}
 
 
 def to_state(checkpoint: Checkpoint, owner: str) -> dict[str, Any]:
-    """Its keys depend on `owner` alone.
+    """The dict to store, whose keys depend on `owner` alone.
 
     `torch.distributed.checkpoint` stores one rank's value for each key, and opens every dict and
     list, but no tuple. So a rank's own part is a tuple under its own key, with all its values.
     """
-    values = dict(zip(_VALUES, checkpoint, strict=False))
+    values = {name: getattr(checkpoint, name) for name in _VALUES}
     values = {"version": VERSION, **values, "checksum": _checksum(values, VERSION)}
     own = (checkpoint.states,) if owner == ALL_RANKS else (checkpoint.states, values)
     return {**values, "states": {owner: own}}
 
 
 def from_state(state: Mapping[str, Any], owner: str) -> Checkpoint:
-    """It takes the part of `owner` if there is one, and else the first."""
+    """Checks and reads a stored dict: the part of `owner` if there is one, or else the first."""
     if not isinstance(state, Mapping):
         raise TypeError(f"the state is of type {type(state).__name__}; pass what state_dict() gave")
     if (version := state.get("version", VERSION)) not in tuple(_STORED):
@@ -48,14 +45,14 @@ def from_state(state: Mapping[str, Any], owner: str) -> Checkpoint:
             f"the state is damaged: its checksum is {values['checksum']!r}, but that of its values "
             f"is {checksum}"
         )
-    values = _LACKING_IN_FORMAT_1 | {name: values[name] for name in _STORED[version]}
-    if values["first_version"] not in RULES:
+    saved = Checkpoint(held, *(values[name] for name in _STORED[version]))
+    if saved.first_version not in RULES:
         raise ValueError("the state's run began under a later release")
-    return Checkpoint(**values, states=held)
+    return saved._replace(first_version=1) if version == 1 else saved
 
 
 def is_restored_anywhere(state: Mapping[str, Any]) -> bool:
-    """A run of format 1 went on without its state wherever its framework did not load that."""
+    """Whether to load a state that its framework would not. Runs of format 1 did without it."""
     return bool(state["version"] > 1)
 
 
@@ -73,7 +70,7 @@ def _own_part(state: Mapping[str, Any], owner: str) -> tuple[HeldStates, Mapping
 
 
 def _converted(state: Mapping[str, Any]) -> HeldStates:
-    """Format 2 has no states of the objects that samplers and datasets hold."""
+    """The states of format 1 or 2, which lack those of what samplers and datasets hold."""
     held: Any = dict(state.get("states") or {})
     held |= {name: [*held[name], {}] for name in ("now", "at_start") if name in held}
     if "workers" in held:

@@ -15,7 +15,7 @@ from croupier._resume.checkpoint import Checkpoint, HeldStates
 from croupier._resume.passes import Parts
 
 _OF_SAMPLER = "sampler's "
-# Of a sampler with no length, which may be endless.
+# The items to compare of a sampler with no length, which may be endless.
 _MOST_TRIED = 4096
 
 
@@ -26,7 +26,7 @@ def live_sampler(source: IndexSource) -> Any:
 
 
 class LoaderHolders(Holders):
-    """Those of the sampling, and then those of the fetching, of which each worker has a copy."""
+    """Objects with a state: the samplers', and then the datasets', which workers copy."""
 
     def __init__(self, parts: Parts, reach: Reach) -> None:
         live, within = live_sampler(parts.source), parts.source.within()
@@ -51,14 +51,14 @@ class LoaderHolders(Holders):
         return [*states[len(self.samplers) : -1], others]
 
     def states_with(self, fetching: list[Any]) -> list[Any]:
-        """The present ones of the sampling, and these of the fetching."""
+        """The present states of the sampling, joined to the given ones of the fetching."""
         sampling = self.sampling.states()
         return [*sampling[:-1], *fetching[:-1], sampling[-1] | fetching[-1]]
 
     def load_between_passes(self, states: list[Any]) -> None:
-        """Some samplers act on a loaded state at their next `iter()`, by skipping items.
+        """Loads `states` so that the next pass begins at its first item.
 
-        Those are iterated here, so that the pass which follows begins at its first item.
+        Some samplers skip items at the first `iter()` after a load, so that one is used up here.
         """
         if len(states) - 1 != len(self.listed):
             raise ValueError(
@@ -86,7 +86,7 @@ class LoaderHolders(Holders):
 
 
 def start_order(order: ReplayedOrder, holders: LoaderHolders) -> None:
-    """A sampler whose loaded state says that its last pass ended may first give an empty one."""
+    """Skips the empty pass that a sampler may give after loading the state of a pass's end."""
     if holders.samplers and order.count(1) == 0:
         order.iterate_again()
 

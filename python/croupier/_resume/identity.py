@@ -36,12 +36,10 @@ class Identity(NamedTuple):
                 hint = ". If the weights change in mid-epoch, save those that the epoch began with"
             raise _mismatch("indices from", saved.sampler, self.sampler + hint)
         # A copy of its rows may have replaced a `Subset`.
-        checksums = saved.subset_checksum, self.subset_checksum
-        if None not in checksums and checksums[0] != checksums[1]:
+        then, now = saved.subset_checksum, self.subset_checksum
+        if None not in (then, now) and then != now:
             hint = ". If it comes from random_split, give that a seeded generator"
-            raise _mismatch(
-                "a Subset whose indices have the CRC", checksums[0], f"{checksums[1]}{hint}"
-            )
+            raise _mismatch("a Subset whose indices have the CRC", then, f"{now}{hint}")
 
 
 def _mismatch(what: str, then: object, now: object) -> ValueError:
@@ -61,7 +59,7 @@ _LONGEST_LISTED = 2**26
 
 
 def _as_bytes(keys: Any) -> Any:
-    """The same for a list, an array and a tensor of the same indices."""
+    """Bytes that are the same for a list, an array and a tensor of the same indices."""
     if isinstance(keys, range):
         if len(keys) > _LONGEST_LISTED:
             return repr(keys).encode()

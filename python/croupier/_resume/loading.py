@@ -14,12 +14,31 @@ from croupier._resume.owner import rank_attribute, rank_of
 from croupier._resume.passes import Parts
 
 
-def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
-    """Another rank's state will do only if it has nothing that is this rank's own."""
+def restore_objects(saved: Checkpoint, parts: Parts, key: int) -> list[list[Any] | None]:
+    """Loads the user's objects, and returns the workers' states. An error changes nothing."""
+    holders, epochs = LoaderHolders(parts, saved.rules.reach), dataset_epochs(parts)
+    _require_own_rank(saved, parts, holders, key)
+    samplers = (each.sampler for each in parts.source.within())
+    trial = Trial([x for x in samplers if has_set_epoch(x) or is_stateful(x)], holders.all)
+    try:
+        if epochs:
+            if saved.dataset_epoch is not None:
+                give_epoch_to_datasets(parts.dataset, saved.dataset_epoch)
+            _give_epochs(parts, saved.states.get("dataset_epochs", []))
+            # `set_epoch` may have replaced an object that has a state.
+            holders = LoaderHolders(parts, saved.rules.reach)
+        return _load_states(saved, parts, holders)
+    except Exception:
+        _give_epochs(parts, epochs)
+        trial.undo()
+        raise
+
+
+def _require_own_rank(saved: Checkpoint, parts: Parts, holders: LoaderHolders, key: int) -> None:
+    """Refuses another rank's state, if that has anything of which each rank has its own."""
     rank, states = rank_of(parts), saved.states
     if states.get("rank", str(rank)) == str(rank):
         return
-    holders = LoaderHolders(parts, saved.rules.reach)
     of_main = filter(None, (states.get("now"), states.get("at_start")))
     of_fetching = holders.fetching.states()
     if rank.shares_order:
@@ -27,7 +46,7 @@ def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
     else:
         own, theirs = holders.states(), list(of_main)
     in_workers = filter(None, states.get("workers", ()))
-    has_own_key = not rank.shares_order and rank_attribute(parts.source.unbatched()[0]) is None
+    has_own_key = not rank.shares_order and rank_attribute(parts.items) is None
     if has_own_key and saved.key != key:
         what = "its own order and seeds, unless all have the same seed="
     elif "live" in states or not (
@@ -43,30 +62,12 @@ def require_own_rank(saved: Checkpoint, parts: Parts, key: int) -> None:
     )
 
 
-def restore_objects(saved: Checkpoint, parts: Parts) -> list[list[Any] | None]:
-    """Returns the states for the workers. If the state does not fit, nothing has changed."""
-    samplers = [each.sampler for each in parts.source.within()]
-    epochs = dataset_epochs(parts)
-    settable = [each for each in samplers if has_set_epoch(each) or is_stateful(each)]
-    trial = Trial(settable, LoaderHolders(parts, saved.rules.reach).all)
-    try:
-        return _restore(saved, parts)
-    except Exception:
-        _give_epochs(parts, epochs)
-        trial.undo()
-        raise
-
-
-def _restore(saved: Checkpoint, parts: Parts) -> list[list[Any] | None]:
-    # The epoch and the states may decide weights and lengths, which were noted as the pass began.
+def _load_states(saved: Checkpoint, parts: Parts, holders: LoaderHolders) -> list[list[Any] | None]:
     states = saved.states
-    if saved.dataset_epoch is not None:
-        give_epoch_to_datasets(parts.dataset, saved.dataset_epoch)
-    _give_epochs(parts, states.get("dataset_epochs", []))
-    holders = LoaderHolders(parts, saved.rules.reach)
     if "live" in states and (live := live_sampler(parts.source)) is not None:
         live.load_state_dict(states["live"])
     if "now" in states:
+        # The states may decide weights and lengths, which were noted as the pass began.
         holders.load_between_passes(states.get("at_start", states["now"]))
     _identity_for(saved, parts).require_same(saved)
     if "now" not in states:
@@ -87,7 +88,10 @@ def _give_epochs(parts: Parts, epochs: list[int | None]) -> None:
 
 
 def _identity_for(saved: Checkpoint, parts: Parts) -> Identity:
-    """A sampler's settings may follow its epoch. The loader notes them before it gives the next."""
+    """The loader's identity, in the saved epoch or the one before if that makes it match.
+
+    A sampler's settings may follow its epoch, and a state notes them before the next is set.
+    """
     source, datasets, order = parts.source, datasets_within(parts.dataset), saved.start.order
     identity = Identity.of(source, datasets)
     for epoch in (order, max(order - 1, 0)):

@@ -1,6 +1,7 @@
 """Which rank a state belongs to."""
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -27,22 +28,23 @@ def rank_of_process() -> Rank:
 
 
 def rank_of(parts: Parts) -> Rank:
-    """Among the ranks that read different data, as far as the loader shows."""
-    items = parts.source.unbatched()[0]
+    """The loader's rank among those that read different data, as far as its sampler shows."""
+    items = parts.items
     if parts.blocks is not None or items.is_distributed:
         shard = items.shard() if parts.blocks is None else parts.blocks.shard
         return Rank(shard.rank, shard.ranks, shares_order=True)
     process = rank_of_process()
     if (number := rank_attribute(items)) is None:
         return process
-    counts = (getattr(each.sampler, "num_replicas", None) for each in items.within())
-    return Rank(number, next((each for each in counts if isinstance(each, int)), process.ranks))
+    ranks = _first_int(items.within(), "num_replicas")
+    return Rank(number, process.ranks if ranks is None else ranks)
 
 
 def rank_attribute(items: IndexSource) -> int | None:
     """The rank of a sampler that shards by its own code."""
-    if items.is_distributed:
-        return None
-    sources = [items] if not items.wrapped() else items.within()
-    ranks = (getattr(each.sampler, "rank", None) for each in sources)
-    return next((each for each in ranks if isinstance(each, int)), None)
+    return None if items.is_distributed else _first_int(items.within(), "rank")
+
+
+def _first_int(sources: Iterable[IndexSource], attribute: str) -> int | None:
+    values = (getattr(each.sampler, attribute, None) for each in sources)
+    return next((each for each in values if isinstance(each, int)), None)

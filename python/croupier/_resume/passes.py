@@ -1,4 +1,4 @@
-"""What a pass whose position is followed is made from, and what it has to offer."""
+"""The base class of a pass whose position is tracked, and the inputs that it is built from."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from croupier._run.result import Result
 
 
 class Parts(NamedTuple):
-    """Those of a loader, as they are now. Users replace them at any time."""
+    """A loader's present attributes. Each call brings them anew, since users replace them."""
 
     source: IndexSource
     dataset: Any
@@ -22,6 +22,11 @@ class Parts(NamedTuple):
     blocks: Blocks | None
     workers: int
     is_persistent: bool
+
+    @property
+    def items(self) -> IndexSource:
+        """The source of single items, inside any batching."""
+        return self.source.unbatched()[0]
 
 
 class Fetching(NamedTuple):
@@ -40,7 +45,7 @@ class Fetching(NamedTuple):
 
 
 class EpochPass:
-    """The work of one pass. Where it is, `Position` knows."""
+    """The work of one pass. `Position` tracks how far it has come."""
 
     may_look_ahead = True
     on_ranks: RankPass | None = None
@@ -53,16 +58,16 @@ class EpochPass:
     def work(
         self, offset: int, generator: torch.Generator | None, dataset_epoch: int | None
     ) -> Work:
-        """What is left to do from there."""
+        """The tasks from `offset` on, for an executor."""
         schedule = self.schedule
         return Work(lambda: schedule.tasks(offset), generator, dataset_epoch, None, offset > 0)
 
     def offset_after(self, result: Result) -> int | None:
-        """None if the result stands for no batch of the schedule."""
+        """The offset once `result` is delivered. None if it is no batch of the schedule."""
         return result.after
 
     def advance(self, result: Result) -> None:
-        """The result has been delivered, or passed over."""
+        """Notes that `result` was delivered, or passed over."""
         if result.after is not None:
             self.schedule.release(result.after)
 

@@ -26,6 +26,8 @@ class Start(NamedTuple):
 
 
 class Pass(NamedTuple):
+    """One iteration over the loader. A peek is a pass that is dropped after its first batch."""
+
     number: int
     offset: int
     start: Start
@@ -41,7 +43,7 @@ class Pass(NamedTuple):
     is_chosen: bool = False
     # Whether it has used the same order as the pass before.
     is_repeat: bool = False
-    # What asking for another batch would pass over.
+    # The failed batch that asking for another would pass over.
     failure: "Failed | None" = None
 
     @property
@@ -50,7 +52,7 @@ class Pass(NamedTuple):
 
     @property
     def matters(self) -> bool:
-        """A dropped peek waits to see whether the caller goes on to a later epoch."""
+        """Whether to keep it. A dropped peek still counts if the caller sets a later epoch."""
         return self.is_open or self.is_followed or self.is_dropped_peek
 
 
@@ -77,7 +79,7 @@ class Position(NamedTuple):
         return None if last is None or (is_awaited and not last.is_open) else last
 
     def current(self) -> Start:
-        """That of the pass under way, or else of the next."""
+        """The start of the pass under way, or else of the next."""
         followed = self.followed()
         return followed.start if followed is not None and followed.is_open else self.next
 
@@ -136,7 +138,7 @@ class Dropped(NamedTuple):
 
 class EpochSet(NamedTuple):
     order: int
-    # Otherwise another loader that shares the sampler has moved it.
+    # False if another loader that shares the sampler has moved it.
     is_by_caller: bool = True
     # Whether the sampler keeps the number itself.
     is_in_sampler: bool = True
@@ -155,12 +157,6 @@ class Moved(NamedTuple):
     start: Start
 
 
-class Skipped(NamedTuple):
-    """The next pass leaves out so many items of its epoch."""
-
-    offset: int
-
-
 class WentBack(NamedTuple):
     """Other ranks took no part in the passes from this order on."""
 
@@ -176,7 +172,7 @@ class CallerCounts(NamedTuple):
 
 
 PassEvent = Began | Asked | Delivered | Failed | Finished | Dropped
-Event = PassEvent | EpochSet | Loaded | Moved | Skipped | WentBack | RoundsBegun | CallerCounts
+Event = PassEvent | EpochSet | Loaded | Moved | WentBack | RoundsBegun | CallerCounts
 
 
 def step(state: Position, event: Event) -> Position:
@@ -188,15 +184,12 @@ def step(state: Position, event: Event) -> Position:
     match event:
         case Began(number):
             start = state.next
-            is_chosen = start.offset > 0 or (
-                state.caller_counts and start.order != state.used_order
-            )
-            begun = Pass(number, start.offset, start, is_chosen=is_chosen)
+            is_newly_set = state.caller_counts and start.order != state.used_order
+            begun = Pass(number, start.offset, start, is_chosen=start.offset > 0 or is_newly_set)
             return state._replace(passes=(begun, *state.passes))
         case EpochSet():
-            return _epoch_set(
-                state._replace(caller_counts=state.caller_counts or event.is_by_caller), event
-            )
+            caller_counts = state.caller_counts or event.is_by_caller
+            return _epoch_set(state._replace(caller_counts=caller_counts), event)
         case RoundsBegun():
             return state._replace(has_rounds=True)
         case CallerCounts():
@@ -205,13 +198,10 @@ def step(state: Position, event: Event) -> Position:
             return _loaded(state, event)
         case Moved(start):
             return _moved(state, start)
-        case Skipped(offset):
-            return _moved(state, state.next._replace(offset=offset))
         case WentBack(order):
             back = Start(state.next.epoch - (state.next.order - order), order)
-            return _moved(
-                state, state.loaded if state.loaded and state.loaded.order == order else back
-            )
+            loaded = state.loaded
+            return _moved(state, loaded if loaded and loaded.order == order else back)
     # A pass that began before a load goes on, but no longer moves the loader.
     if (own := state.find(event.number)) is None or not own.is_open:
         return state
@@ -241,7 +231,7 @@ def _unfollowed(state: Position, *, only_closed: bool = False) -> Position:
 
 
 def _following(state: Position, own: Pass) -> Position:
-    """Behind a pass that may yet be a peek, the one before it stays followed too."""
+    """Makes `own` the followed pass. While it may be a peek, the one before stays followed."""
     others = (_unfollowed(state) if own.is_no_peek else state).passes
     passes = (
         *(each for each in others if each.number != own.number),
@@ -269,9 +259,8 @@ def _delivered(state: Position, own: Pass, event: Delivered) -> Position:
     state = _following(state._replace(peeks=peeks), own)
     if event.is_last:
         return _finished(state, state.passes[-1])
-    return (
-        _used(state, state.passes[-1]) if own.is_no_peek or peeks >= PEEKS_THAT_MOVE_ON else state
-    )
+    uses_epoch = own.is_no_peek or peeks >= PEEKS_THAT_MOVE_ON
+    return _used(state, state.passes[-1]) if uses_epoch else state
 
 
 def _finished(state: Position, own: Pass) -> Position:
@@ -282,7 +271,7 @@ def _used(state: Position, own: Pass) -> Position:
     if own.is_used:
         return _with(state, own)
     start, own = own.start, own._replace(is_used=True)
-    # Otherwise the caller, or another pass, has moved on already.
+    # The caller, or another pass, may have moved on already.
     if state.next == start:
         is_repeat = state.used_order == start.order and not (start.offset or start.round_number)
         own = own._replace(is_repeat=is_repeat and state.caller_counts and own.has_delivered)

@@ -14,7 +14,7 @@ from croupier._resume.epochs import Epochs
 from croupier._resume.formats import ALL_RANKS, from_state, to_state
 from croupier._resume.held_states import LoaderHolders, live_sampler
 from croupier._resume.identity import Identity
-from croupier._resume.loading import dataset_epochs, require_own_rank, restore_objects
+from croupier._resume.loading import dataset_epochs, restore_objects
 from croupier._resume.owner import Rank, rank_attribute, rank_of
 from croupier._resume.passes import EpochPass, Fetching, Parts
 from croupier._resume.position import PEEKS_THAT_MOVE_ON, Loaded, Moved, Pass, Start
@@ -22,7 +22,7 @@ from croupier._resume.resumable_pass import ResumablePass
 
 
 class Progress(Epochs):
-    """An integration may also read `loaded` and `has_begun`, and set `key`."""
+    """Epochs that can be saved. Integrations may read `loaded` and `has_begun`, and set `key`."""
 
     is_resumable = True
     # The last state that was loaded.
@@ -70,9 +70,8 @@ class Progress(Epochs):
             return start.epoch
         if self._is_rest_empty is None:
             self._undo_peeks()
-            trial = self._pass_from(
-                start, Fetching(processes=len(self._carried.get("workers", ())))
-            )
+            workers = len(self._carried.get("workers", ()))
+            trial = self._pass_from(start, Fetching(processes=workers))
             self._is_rest_empty = _is_empty(trial, start)
             trial.undo()
             self._in_sampler.accept()
@@ -84,7 +83,7 @@ class Progress(Epochs):
         If the user calls `set_epoch`, the pass is empty instead: their loop would count the next
         epoch as this one. With an uneven tail, other ranks may have a batch left.
         """
-        is_even = self.parts.source.unbatched()[0].shard().tail != "uneven"
+        is_even = self.parts.items.shard().tail != "uneven"
         return start.offset > 0 and is_even and not self.position.caller_counts
 
     def _open(self, start: Start, fetching: Fetching) -> EpochPass:
@@ -146,12 +145,12 @@ class Progress(Epochs):
         return rank_of(self.parts)
 
     def _owner(self) -> str:
-        """It depends on how the loader is built, and not on how far it has come."""
+        """The key of this rank's part of a state. It stays the same as the loader advances."""
         rank = self._rank()
         if rank.shares_order:
             is_shared = rank.ranks == 1 or not self._fetching_holders()
         else:
-            is_shared = rank.ranks == 1 and rank_attribute(self.parts.source.unbatched()[0]) is None
+            is_shared = rank.ranks == 1 and rank_attribute(self.parts.items) is None
         return ALL_RANKS if is_shared else f"rank {rank.number}"
 
     def _fetching_holders(self) -> Holders:
@@ -165,21 +164,16 @@ class Progress(Epochs):
         """The state before a pass from `start` has delivered anything."""
         if start.offset and self.loaded is not None and start == self.position.loaded:
             return self.loaded
-        is_distributed = self.parts.source.unbatched()[0].is_distributed
+        has_own_order = self.parts.items.is_distributed or start.order != start.epoch
         return Checkpoint(
+            self._states_between_passes(holders),
             key=self.key,
             epoch=start.epoch,
             position=start.offset,
-            sampler_epoch=start.order if is_distributed or start.order != start.epoch else None,
+            sampler_epoch=start.order if has_own_order else None,
             replay_checksum=None,
-            replay_rank=None,
             first_version=self.position.rules.edition,
-            dataset_epoch=None,
-            epochs_ahead=0,
-            is_order_used=False,
             round_number=start.round_number,
-            is_peeking=False,
-            states=self._states_between_passes(holders),
             **self._identity()._asdict(),
         )
 
@@ -211,9 +205,8 @@ class Progress(Epochs):
         self._in_sampler.write(self.position.next.order)
 
     def _restore(self, saved: Checkpoint) -> None:
-        require_own_rank(saved, self.parts, self.key)
         self._carried = HeldStates(
-            workers=restore_objects(saved, self.parts),
+            workers=restore_objects(saved, self.parts, self.key),
             has_edited_sampler=saved.states.get("has_edited_sampler", False),
         )
 

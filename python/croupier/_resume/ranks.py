@@ -20,7 +20,7 @@ from croupier._resume.identity import subset_checksum
 
 
 def require_same_subsets(source: IndexSource, blocks: Blocks | None, dataset: Any) -> None:
-    """For ranks that share out the indices of what should be one dataset."""
+    """Raises if ranks shard one order over `Subset`s that differ."""
     if blocks is not None:
         peers = peers_of(blocks.shard.ranks)
     else:
@@ -72,7 +72,7 @@ def watch_of(source: IndexSource) -> RankWatch | None:
 
 
 class RankPass:
-    """It is dropped with `reader`."""
+    """One pass, as the other ranks see it. It counts as dropped once `reader` is freed."""
 
     def __init__(self, watch: RankWatch, epoch: int, reader: object) -> None:
         self._watch, self.epoch, self.clock = watch, epoch, watch.peers.clock()
@@ -89,7 +89,7 @@ class RankPass:
             self._watch.unconfirmed.append(self)
 
     def step(self) -> None:
-        """A collective in mid-pass shows that the ranks train together, and need one epoch."""
+        """Compares the ranks' epochs once a collective shows that they train together."""
         peers = self._watch.peers
         if self._is_joint or peers.clock() in (self.clock, None):
             return
@@ -105,7 +105,7 @@ class RankPass:
             )
 
     def close_if_dropped(self) -> None:
-        """Its own loader may never run again."""
+        """Closes a dropped pass, since its own loader may never run again to do so."""
         if self.is_open and self._clock_at_drop:
             self.close(is_short=False)
 

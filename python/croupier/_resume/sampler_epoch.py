@@ -21,6 +21,7 @@ class SamplerEpoch:
         return self.source if self.source is not None and self.source.is_sharded else None
 
     def news(self, *, caller_counts: bool) -> EpochSet | None:
+        """The event, if someone else has set the epoch since the last look."""
         if (source := self.source) is None or (epoch := epoch_of(source.sampler)) is None:
             return None
         is_changed, self.known = epoch != self.known, epoch
@@ -34,7 +35,7 @@ class SamplerEpoch:
         self.known = None if self.source is None else epoch_of(self.source.sampler)
 
     def write(self, epoch: int) -> None:
-        """A sampler of the user's is left alone: it gets `set_epoch` when it is run."""
+        """Sets a sharding sampler's epoch. Any other gets `set_epoch` when it is run."""
         if self.source is not None and (self.source.is_distributed or self.source.is_sharded):
             self.source.sampler.epoch = self.known = epoch
             self._promised = None

@@ -39,7 +39,7 @@ class StreamSchedule:
         return False
 
     def release(self, position: int) -> None:
-        """It keeps nothing."""
+        """Does nothing, since no item is kept."""
 
 
 def _next_step(steps: Iterator[Any], rounds: Rounds) -> Any:
@@ -108,10 +108,8 @@ class RankSchedule:
         if self._batching is None:
             yield from self._order.cursor(positions, as_arrays=self._as_arrays)
             return
-        size, take = (
-            self._batching.size,
-            self._order.cursor(positions).taker(as_arrays=self._as_arrays),
-        )
+        size = self._batching.size
+        take = self._order.cursor(positions).taker(as_arrays=self._as_arrays)
         while len(batch := take(size)) >= self._fewest:
             yield batch
 
@@ -125,6 +123,7 @@ class RankSchedule:
         return order.is_complete and last_needed >= order.drawn and not order.has_failed
 
     def is_likely_over(self, position: int) -> bool:
+        """Whether the sampler's `len()`, which may be untrue, leaves no step after `position`."""
         return self.open_ended is not None and position + self._fewest > self._claimed_len
 
     @cached_property
@@ -146,7 +145,7 @@ class BlockSchedule(RankSchedule):
     ) -> None:
         super().__init__(source, order, start, **options)
         self._blocks, self._source, self._order, self.open_ended = blocks, source, order, None
-        self._count, self._stride = order.count(), blocks.block(source) * blocks.shard.ranks
+        self._count, self._stride = order.count(), blocks.stride(source)
         # Before this position, every step is a whole one.
         self._whole_until = self._count - self._stride
 
@@ -177,9 +176,7 @@ class BlockSchedule(RankSchedule):
             return 0
         real = range(position - self._stride, self._count)
         if self._batching is None and self._items.item is not Item.INDEX:
-            return sum(
-                len(batch) if isinstance(batch, Sized) else 1 for batch in self._order.cursor(real)
-            )
+            return sum(len(x) if isinstance(x, Sized) else 1 for x in self._order.cursor(real))
         return len(real)
 
 

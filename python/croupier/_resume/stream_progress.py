@@ -29,7 +29,7 @@ from croupier._run.streams.resumable import StreamStart
 
 
 class StreamPass(EpochPass):
-    """Its offset counts the batches of all workers. `work` says where each began."""
+    """A pass over a stream. Its offset counts all workers' batches, from the starts in `work`."""
 
     def __init__(
         self, saved: Checkpoint, source: IndexSource, work: StreamWork, state: StreamState
@@ -109,16 +109,15 @@ class StreamProgress(Progress):
         starts = [StreamStart(place, start.order, False, interval, reach) for place in places]
         # Persistent workers start once, in whichever epoch the run was resumed.
         pool_seed = hash_key("workers", self.key if self.parts.is_persistent else seed)
-        return StreamPass(
-            saved, self.parts.source, StreamWork(starts, self._copy, pool_seed), state
-        )
+        work = StreamWork(starts, self._copy, pool_seed)
+        return StreamPass(saved, self.parts.source, work, state)
 
     def _keep(self, work: EpochPass) -> None:
         assert isinstance(work, StreamPass)
         self._workers, self._places = work.state["workers"], work.places
 
     def _left_behind(self) -> list[StreamPlace | None]:
-        """Empty if the next pass depends on no earlier one, as when it starts new workers."""
+        """Where the last pass left each copy of the stream. Empty if the next starts afresh."""
         left = [each.left_behind() for each in self._places]
         return left if any(left) and (self.parts.is_persistent or not self._workers) else []
 
@@ -165,7 +164,7 @@ class StreamProgress(Progress):
         return list(map(StreamPlace.from_state, state["places"]))
 
     def _rank(self) -> Rank:
-        """By the stream's own settings if it has any, since not every rank need read other data."""
+        """The stream's own rank if it has one, since some processes may read the same data."""
         dataset, process = self.parts.dataset, rank_of_process()
         split: list[Any] = [getattr(x, "_distributed", None) for x in hugging_face_streams(dataset)]
         for each in (*split, *datasets_within(dataset)):

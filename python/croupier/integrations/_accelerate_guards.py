@@ -26,7 +26,7 @@ def attach() -> None:
 
 
 class _Default:
-    """An attribute that is worked out, unless the instance has one."""
+    """A computed attribute that, unlike a property, an instance can overwrite."""
 
     def __init__(self, function: Any) -> None:
         self._function = function
@@ -50,12 +50,12 @@ def _refuse_unless_harmless(loader: DataLoader[Any]) -> bool:
 
 
 def _names_of(loader: object) -> list[str]:
-    """Debuggers and mocks read every attribute that is listed."""
+    """`dir(loader)` without the guard, since debuggers and mocks read every listed attribute."""
     return [name for name in object.__dir__(loader) if name != _IS_PREPARED]
 
 
 def _refuse_generator(sampler: object, generator: object) -> None:
-    """accelerate gives a sampler one just before it shards it."""
+    """accelerate sets a sampler's generator just before it shards that sampler."""
     raise TypeError(
         "ShardedSampler takes its order from seed=, and has no generator. If accelerate is "
         "setting one, it would shard a second time; use croupier.prepare(accelerator, loader)"
@@ -78,6 +78,6 @@ def _follow_skipping_loader(sampler: FollowsEpochs) -> None:
 
 @cache
 def _skipping_class(module: Any) -> type:
-    """Asking for an example needs no private name."""
+    """The batch sampler of `skip_first_batches`, found by example to avoid a private name."""
     example = module.skip_first_batches(module.DataLoader(range(1)), 1)
     return type(example.batch_sampler)

@@ -17,7 +17,7 @@ from accelerate.utils import broadcast_object_list, send_to_device, synchronize_
 from croupier._index.seeding import hash_key
 from croupier._index.source import Shard
 from croupier._inspect.datasets import give_epoch_to_datasets
-from croupier._resume.blocks import Blocks
+from croupier._resume.blocks import Blocks, batch_size_of
 from croupier._resume.passes import Fetching
 from croupier._resume.progress import Progress
 from croupier._torch.private import lacks, version_error
@@ -45,11 +45,11 @@ def prepare_accelerated(accelerator: Any, loader: DataLoader[Any]) -> Any:
 
 def _refuse_other_settings(accelerator: Any, loader: DataLoader[Any]) -> None:
     settings = accelerator.dataloader_config
-    values = {each.name: (getattr(settings, each.name), each.default) for each in fields(settings)}
-    refused = [
-        name for name, (value, default) in values.items() if value != default and (value or default)
-    ]
-    refused = [name for name in refused if name not in _HONOURED]
+    refused = []
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if field.name not in _HONOURED and value != field.default and (value or field.default):
+            refused.append(field.name)
     if settings.split_batches and loader._croupier_source().unbatched()[1] is None:
         refused.append("split_batches without a batch_size")
     if accelerator.distributed_type == "XLA":
@@ -64,29 +64,25 @@ class AcceleratedLoader(data_loader.DataLoaderShard):  # type: ignore[misc]
     lagging_state: dict[str, Any] | None = None
 
     def __init__(self, accelerator: Any, loader: DataLoader[Any]) -> None:
-        items, batching = loader._croupier_source().unbatched()
-        template = _prepared_empty_loader(accelerator, 1 if batching is None else batching.size)
+        source = loader._croupier_source()
+        template = _prepared_empty_loader(accelerator, batch_size_of(source))
         if "base_dataloader" not in vars(template):
             raise version_error(_FEATURE, lacks("accelerate", "base_dataloader"))
         self.__dict__.update(vars(template))
         self._croupier_is_non_blocking, self._is_epoch_set = accelerator.non_blocking, False
-        dealer, base = template.batch_sampler, copy.copy(loader)
-        place = getattr(dealer, "process_index", 0), getattr(dealer, "num_processes", 1)
-        base._croupier_blocks = Blocks(Shard(*place, items.shard().tail), accelerator.split_batches)
+        sharding, base = template.batch_sampler, copy.copy(loader)
+        rank, ranks = getattr(sharding, "process_index", 0), getattr(sharding, "num_processes", 1)
+        shard = Shard(rank, ranks, source.unbatched()[0].shard().tail)
+        base._croupier_blocks = Blocks(shard, accelerator.split_batches)
         self.base_dataloader: Any = base
         self._batches = _RankBatches(base, even_batches=accelerator.even_batches)
         # The order comes from the loader's key, and not from a generator.
-        self.rng_types = [
-            each for each in accelerator.rng_types or () if each != "generator"
-        ] or None
+        self.rng_types = [x for x in accelerator.rng_types or () if x != "generator"] or None
         self.use_stateful_dataloader = isinstance(progress := base._croupier_epochs, Progress)
         if isinstance(progress, Progress):
             seed = accelerator.dataloader_config.data_seed
-            if (
-                accelerator.use_seedable_sampler
-                and seed is not None
-                and vars(base).get("seed") is None
-            ):
+            has_own_seed = vars(base).get("seed") is not None
+            if accelerator.use_seedable_sampler and seed is not None and not has_own_seed:
                 progress.key = hash_key("root", seed)
             progress.key = broadcast_object_list([progress.key])[0]
 
@@ -119,7 +115,7 @@ class AcceleratedLoader(data_loader.DataLoaderShard):  # type: ignore[misc]
     def start_epoch(self) -> None:
         base, self.lagging_state = self.base_dataloader, None
         parts, epochs = base._croupier_parts(), base._croupier_epochs
-        start, items = epochs.sync(parts).next, parts.source.unbatched()[0]
+        start, items = epochs.sync(parts).next, parts.items
         if items.is_distributed and not (items.is_sharded or self._is_epoch_set or start.offset):
             base.set_epoch(start.epoch)  # As accelerate does for a `DistributedSampler`.
         elif not start.offset:
@@ -152,13 +148,11 @@ class AcceleratedLoader(data_loader.DataLoaderShard):  # type: ignore[misc]
 
 
 def _prepared_empty_loader(accelerator: Any, batch_size: int) -> Any:
-    """It shows the ranks and the device that accelerate chooses, also under tensor parallelism."""
+    """A loader that shows the ranks and device which accelerate chooses, on any device mesh."""
     # This copy needs no torchdata, and keeps the loader out of the accelerator's checkpoints.
     twin = copy.copy(accelerator)
     twin.dataloader_config = replace(twin.dataloader_config, use_stateful_dataloader=False)
-    vars(twin).update(
-        {name: each.copy() for name, each in vars(twin).items() if type(each) is list}
-    )
+    vars(twin).update({name: x.copy() for name, x in vars(twin).items() if type(x) is list})
     return twin.prepare_data_loader(torch_data.DataLoader(range(0), batch_size))  # type: ignore[arg-type]
 
 
@@ -177,7 +171,7 @@ class _RankBatches(torch_data.BatchSampler):
 
     @property
     def even_batches(self) -> bool:
-        """`join_uneven_inputs` sets it for a while."""
+        """Whether all ranks take equal steps. `join_uneven_inputs` changes it for a while."""
         return bool(self._loader._croupier_blocks.shard.tail != "uneven")
 
     @even_batches.setter

@@ -16,6 +16,7 @@ from typing import Any
 import torch.distributed as dist
 
 from croupier._inspect.samples import leaves_of
+from croupier._resume.blocks import batch_size_of
 from croupier._resume.formats import ALL_RANKS, is_restored_anywhere
 from croupier._resume.position import RoundsBegun
 from croupier._resume.progress import Progress
@@ -26,7 +27,7 @@ from croupier.integrations._lightning_epochs import FrameworkEpochs
 class _LoaderHooks:
     def __init__(self) -> None:
         self._states: list[Any] = []
-        # By position. A loader that is made anew for each epoch keeps its forerunner's root key.
+        # Each loader's root key, by position. One that is made anew for each epoch keeps it.
         self._keys: dict[int, int] = {}
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -34,10 +35,8 @@ class _LoaderHooks:
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         fetcher, states = _fetcher_ahead(trainer), _states_in(checkpoint)
-        for at, progress in enumerate(
-            map(_progress_of, _stateful_loaders_of(trainer)[: len(states)])
-        ):
-            if progress is None:
+        for at, loader in enumerate(_stateful_loaders_of(trainer)[: len(states)]):
+            if (progress := _progress_of(loader)) is None:
                 continue
             lagging = FrameworkEpochs.of(progress).lagging_state
             if fetcher is not None and fetcher.batches and lagging is not None:
@@ -45,9 +44,8 @@ class _LoaderHooks:
             if trainer.world_size > 1 and ALL_RANKS not in states[at]["states"]:
                 parts: list[Any] = [None] * dist.get_world_size()
                 dist.all_gather_object(parts, states[at]["states"])
-                states[at] = states[at] | {
-                    "states": {k: v for each in parts for k, v in each.items()}
-                }
+                merged = {owner: own for each in parts for owner, own in each.items()}
+                states[at] = states[at] | {"states": merged}
         _end_epoch_if_over(trainer, checkpoint)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -76,10 +74,8 @@ class _LoaderHooks:
                 epochs.apply(RoundsBegun())
             if isinstance(epochs, Progress):
                 FrameworkEpochs.of(epochs).are_restored = True
-                is_read_ahead = _fetcher_ahead(trainer) is not None
-                epochs.before_draw = (
-                    partial(_note_state, weakref.proxy(epochs)) if is_read_ahead else None
-                )
+                note_state = partial(_note_state, weakref.proxy(epochs))
+                epochs.before_draw = None if _fetcher_ahead(trainer) is None else note_state
                 if loader.seed is None:
                     epochs.key = self._keys.setdefault(at, epochs.key)
 
@@ -92,10 +88,8 @@ def _note_state(progress: Progress) -> None:
 
 
 def _loaders_of(trainer: Any) -> list[Any]:
-    """In the order of Lightning's checkpoints."""
-    loaders = leaves_of(
-        trainer.train_dataloader, lambda each: isinstance(each, Mapping | list | tuple)
-    )
+    """The training loaders, in the order of Lightning's checkpoints."""
+    loaders = leaves_of(trainer.train_dataloader, lambda x: isinstance(x, Mapping | list | tuple))
     return [each for each in loaders if each is not None]
 
 
@@ -133,13 +127,11 @@ def _states_in(checkpoint: dict[str, Any]) -> list[Any]:
 
 
 def _end_epoch_if_over(trainer: Any, checkpoint: dict[str, Any]) -> None:
-    """After `SkipNone` has passed over a batch, Lightning's count stays short of the length."""
+    """Completes Lightning's batch count, which stays short after `SkipNone` drops a batch."""
     if len(_loaders_of(trainer)) != 1 or _fetcher_ahead(trainer) or not _states_in(checkpoint):
         return
-    state, progress = (
-        _states_in(checkpoint)[0],
-        checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"],
-    )
+    state = _states_in(checkpoint)[0]
+    progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
     counts, length = progress["current"], trainer.num_training_batches
     is_over = state.get("is_order_used") and state["epoch"] == trainer.current_epoch + 1
     if is_over and not progress["is_last_batch"] and 0 < counts["ready"] < length < math.inf:
@@ -148,11 +140,10 @@ def _end_epoch_if_over(trainer: Any, checkpoint: dict[str, Any]) -> None:
 
 
 def _fit_batch_count(counts: Any, loader: Any) -> None:
-    """With more ranks or larger batches, Lightning's count would end the epoch early."""
+    """Lowers Lightning's batch count, after a resume with more ranks or larger batches."""
     if type(progress := _progress_of(loader)) is Progress:
         parts = loader._croupier_parts()
-        items, batching = parts.source.unbatched()
-        stride = items.shard().ranks * (1 if batching is None else batching.size)
+        stride = parts.items.shard().ranks * batch_size_of(parts.source)
         offset = progress.sync(parts).next.offset
         if offset and (excess := counts.ready - offset // stride) > 0:
             for name in ("ready", "started", "processed", "completed"):
@@ -165,7 +156,7 @@ def _callback_class(*bases: type) -> type:
 
 
 def callback() -> Any:
-    """Lightning comes as two packages, and each takes only its own `Callback`."""
+    """The callback. Lightning comes as two packages, and each takes only its own `Callback`."""
     modules = (
         sys.modules.get(f"{name}.callbacks") for name in ("lightning.pytorch", "pytorch_lightning")
     )

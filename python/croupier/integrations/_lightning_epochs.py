@@ -1,4 +1,4 @@
-"""Hearing the epochs of Lightning and Fabric, which tell them to samplers and never to a loader."""
+"""Learning the epoch from Lightning and Fabric, which set it on samplers and never on a loader."""
 
 import sys
 import weakref
@@ -29,9 +29,9 @@ def attach() -> None:
 
 
 class FrameworkEpochs:
-    """What is known of the numbers that one loader's framework gives."""
+    """Translates a framework's epoch numbers into one loader's."""
 
-    # Lightning's go on after a resume. Fabric's start at 0 in every process.
+    # Lightning's numbers go on after a resume. Fabric's start at 0 in every process.
     are_restored = False
     # For a loader that is read one batch ahead: its state before that batch.
     lagging_state: dict[str, Any] | None = None
@@ -62,7 +62,7 @@ class FrameworkEpochs:
 
 
 class _TellingHook(EpochHook):
-    """It holds the loader's epochs weakly, and a copy of it has none."""
+    """A sampler's `set_epoch` that also tells the loader. A copy of it tells no loader."""
 
     def __init__(self, sampler: Any, progress: Progress) -> None:
         super().__init__(sampler)
@@ -79,7 +79,7 @@ class _TellingHook(EpochHook):
 
 
 def _read_sampler(loader: ResumableDataLoader[Any]) -> Any:
-    """They read this attribute just before they set the epoch."""
+    """`loader.sampler`, which a framework reads just before it sets the epoch."""
     attributes = vars(loader)
     if "sampler" not in attributes:
         raise AttributeError("sampler")
@@ -94,7 +94,7 @@ def _write_sampler(loader: object, sampler: Any) -> None:
 
 
 def _is_from_framework(frame: FrameType) -> bool:
-    """Perhaps through a wrapper of the loader."""
+    """Whether a framework is the caller, perhaps through a wrapper of the loader."""
     modules = (str(each.f_globals.get("__name__")) for each, _ in walk_stack(frame))
     packages = takewhile("croupier".__ne__, (name.partition(".")[0] for name in modules))
     return not _PACKAGES.isdisjoint(packages)

@@ -7,16 +7,15 @@ from typing import Any
 import torch
 import torch.utils.data as torch_data
 
-from croupier._index.adapter import source_of
 from croupier._index.native import FollowsEpochs
-from croupier._torch.loader import index_sampler_of, iterator_override
+from croupier._torch.loader import iterator_override
 from croupier._torch.private import lacks, version_error
 from croupier.collate import SkipNone
 from croupier.dataloader import DataLoader, ResumableDataLoader
 from croupier.dataloader._carrier import unwrapped
 from croupier.integrations._install import TORCH_LOADER
 
-# Those that choose the indices. accelerate replaces them, and keeps all the others.
+# The options that choose the indices. accelerate replaces these, and keeps all others.
 _INDEX_OPTIONS = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last", "generator")
 
 
@@ -47,11 +46,9 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
         ours = _rebuilt_as(ResumableDataLoader, loader)
     else:
         ours = _rebuilt_as(DataLoader, loader)
-    items = source_of(index_sampler_of(ours)).unbatched()[0]
-    if (
-        any(each.is_distributed or each.is_sharded for each in items.within())
-        and not items.is_distributed
-    ):
+    items = ours._croupier_source().unbatched()[0]
+    holds_sharding = any(each.is_distributed or each.is_sharded for each in items.within())
+    if holds_sharding and not items.is_distributed:
         raise ValueError(
             f"{type(items.sampler).__name__} holds a sampler that shards, so its batches would be "
             "sharded twice; give it the plain sampler, since prepare does the sharding"
@@ -67,22 +64,19 @@ def prepare(accelerator: Any, loader: torch_data.DataLoader[Any]) -> Any:
     base = vars(prepared).get("base_dataloader")
     if base is not None and not hasattr(base, "state_dict"):
         prepared.base_dataloader = copy.copy(ours)
-        vars(prepared.base_dataloader).update(
-            {name: getattr(base, name) for name in _INDEX_OPTIONS}
-        )
+        vars(prepared.base_dataloader).update({x: getattr(base, x) for x in _INDEX_OPTIONS})
         if accelerator.num_processes == 1:
             # Nothing is padded, so `gather_for_metrics` has nothing to cut from the last batch.
             # It would count on full batches, which `SkipNone` does not give.
-            if isinstance(unwrapped(ours.collate_fn), SkipNone) and "_drop_last" not in vars(
-                prepared
-            ):
+            skips = isinstance(unwrapped(ours.collate_fn), SkipNone)
+            if skips and "_drop_last" not in vars(prepared):
                 raise version_error("SkipNone under prepare", lacks("accelerate", "_drop_last"))
             prepared._drop_last = True
     return prepared
 
 
 def _seed_alike(sampler: FollowsEpochs, seed: int | None) -> None:
-    """accelerate makes only a `RandomSampler` seedable, and then keeps no other in step."""
+    """Gives all ranks one seed. accelerate does that only for a `RandomSampler`."""
     from accelerate.utils import broadcast_object_list
 
     own = (sampler.generator or torch.default_generator).initial_seed() if seed is None else seed

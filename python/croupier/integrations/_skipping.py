@@ -17,18 +17,17 @@ import torch.utils.data as torch_data
 from accelerate import data_loader
 
 from croupier._index.holders import Holders
-from croupier._resume.position import Moved, Skipped
+from croupier._resume.position import Moved
 from croupier.collate import SkipNone
 from croupier.dataloader import DataLoader
 
 
 def is_skipping(frame: FrameType) -> bool:
-    """The function reads some attributes in a comprehension, which may have its own frame."""
+    """Whether `frame` is that of `skip_first_batches`, or of a comprehension inside it."""
     code = getattr(getattr(data_loader, "skip_first_batches", None), "__code__", None)
-    callers = (each.f_code for each, _ in islice(walk_stack(frame), 2))
-    return code is not None and any(
-        each is code for each in callers if frame.f_code.co_filename == code.co_filename
-    )
+    if code is None or frame.f_code.co_filename != code.co_filename:
+        return False
+    return any(each.f_code is code for each, _ in islice(walk_stack(frame), 2))
 
 
 def skipping_stand_in(prepared: Any, batches: Any) -> torch_data.DataLoader[Any]:
@@ -41,7 +40,7 @@ def skipping_stand_in(prepared: Any, batches: Any) -> torch_data.DataLoader[Any]
 
 
 class _Steps:
-    """It goes on until `_Batches` has no more. accelerate leaves out the first few."""
+    """The stand-in's batch sampler. It counts steps, of which accelerate drops the first few."""
 
     def __init__(self, batches: Any) -> None:
         self._batches = batches
@@ -59,6 +58,8 @@ class _Steps:
 
 
 class _Batches(torch_data.Dataset[Any]):
+    """The stand-in's dataset. At the end, its `StopIteration` passes through torch's iterator."""
+
     def __init__(self, prepared: Any) -> None:
         self._prepared, self._rest, self._next_step = prepared, iter(()), -1
 
@@ -70,7 +71,6 @@ class _Batches(torch_data.Dataset[Any]):
             self._prepared.set_epoch(epoch)
 
     def __getitem__(self, step: int) -> Any:
-        """At the end, its `StopIteration` passes through torch's iterator."""
         prepared, loader = self._prepared, self._prepared.base_dataloader
         if step != self._next_step:
             prepared.start_epoch()
@@ -86,19 +86,20 @@ class _Batches(torch_data.Dataset[Any]):
 
 
 def _from_step(loader: DataLoader[Any], step: int) -> Iterator[Any]:
-    """A loaded position knows more than a count of batches, wherever the two can disagree."""
+    """The batches from `step` on, or from a loaded position wherever the two could disagree."""
     parts, epochs = loader._croupier_parts(), loader._croupier_epochs
-    reach = epochs.sync(parts).rules.reach
+    position = epochs.sync(parts)
+    start = position.next
     if step >= len(loader):
         # A state from an epoch's last step is at the next epoch already.
-        if (position := epochs.position).loaded is None or position.next.offset:
-            epochs.apply(Moved(position.after(position.next)))
+        if position.loaded is None or start.offset:
+            epochs.apply(Moved(position.after(start)))
         return iter(())
     may_pass_over = (
         isinstance(parts.collate_fn, SkipNone) and not loader._croupier_plan().needs_equal_steps()
     )
-    if may_pass_over or Holders.of_fetching(parts.dataset, parts.collate_fn, reach):
-        return iter(loader) if epochs.position.next.offset else islice(loader, step, None)
+    if may_pass_over or Holders.of_fetching(parts.dataset, parts.collate_fn, position.rules.reach):
+        return iter(loader) if start.offset else islice(loader, step, None)
     assert parts.blocks is not None
-    epochs.apply(Skipped(step * parts.blocks.block(parts.source) * parts.blocks.shard.ranks))
+    epochs.apply(Moved(start._replace(offset=step * parts.blocks.stride(parts.source))))
     return iter(loader)
