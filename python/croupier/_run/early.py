@@ -18,7 +18,7 @@ _SLACK_BYTES = 256
 
 
 class EarlyTask(NamedTuple):
-    """One of the next pass, which a worker does while it would wait."""
+    """A task of the next pass, which a worker does while it would otherwise be idle."""
 
     task: Task
 
@@ -30,10 +30,10 @@ class EarlyResult(NamedTuple):
 
     @staticmethod
     def of(task: Task, answer: Callable[[Task], Result]) -> "EarlyResult | None":
-        """None if it has read more than the files that it was seen to open."""
+        """Runs the task. None if that fails, or reads more than the files that it opens."""
         if not os.access(_COUNTERS, os.R_OK):
             return None
-        _hear_of_opened_files()
+        _watch_opened_files()
         before = _bytes_read()
         with noting(READ_FOR_BATCH) as files:
             result = answer(task)
@@ -42,6 +42,7 @@ class EarlyResult(NamedTuple):
         return EarlyResult(task, result, files) if is_known and result.error is None else None
 
     def answers(self, task: Any) -> bool:
+        """Whether it is the result of `task`, and none of its files has changed since."""
         is_same = pickle.dumps(self.task) == pickle.dumps(task)
         return is_same and stamps_of(list(self.files)) == list(self.files.values())
 
@@ -51,7 +52,7 @@ def _bytes_read() -> int:
 
 
 @cache
-def _hear_of_opened_files() -> None:
+def _watch_opened_files() -> None:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("open", "os.listdir", "os.scandir") and READ_FOR_BATCH.get() is not None:
             is_written = event == "open" and arguments[2] & os.O_WRONLY

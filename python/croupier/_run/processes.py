@@ -33,7 +33,7 @@ class ProcessExecutor:
         states = work.worker_states or [None] * self.view.num_workers
         starts = [None] * len(states) if work.streams is None else work.streams.starts
         reach = work.reach if work.worker_states else None
-        briefings = [
+        setups = [
             WorkerSetup(work.dataset_epoch, state, work.is_mid_epoch, start, reach)
             for state, start in zip(states, starts, strict=True)
         ]
@@ -41,18 +41,17 @@ class ProcessExecutor:
         view = self.view.over(tasks, generator=work.generator)
         options = self.options, work.streams and work.streams.pool_seed
         if type(slot.pool) is WorkerPool and slot.pool_options == options and _is_free(slot, work):
-            slot.pool.start_pass(view, briefings)
+            slot.pool.start_pass(view, setups)
         else:
             slot.pool = None
             # A new worker has the epoch already, unless a state replaces it.
-            slot.pool = self._start(
-                view, [each if each.states else each._replace(epoch=None) for each in briefings]
-            )
+            setups = [each if each.states else each._replace(epoch=None) for each in setups]
+            slot.pool = self._start(view, setups)
         results = _Results(slot.pool, tasks)
         slot.pool_options, slot.reader, slot.has_drawn_seed = options, weakref.ref(results), True
         return results
 
-    def _start(self, view: LoaderView, briefings: list[WorkerSetup]) -> WorkerPool:
+    def _start(self, view: LoaderView, setups: list[WorkerSetup]) -> WorkerPool:
         channel = ResultChannel(self.pin and partial(_Pinnable, self.pin))
         context = ChannelContext(view.multiprocessing_context, channel)
         view = LoaderView(
@@ -67,7 +66,7 @@ class ProcessExecutor:
             torch.device("cpu") if is_meta else contextlib.nullcontext(),
             memmaps_pickled_by_path(),
         ):
-            return WorkerPool(view, briefings)
+            return WorkerPool(view, setups)
 
 
 def _is_free(slot: WorkerSlot, work: Work) -> bool:
@@ -94,7 +93,7 @@ class _Tasks:
 
 
 class _Results:
-    """One pass's hold on a pool."""
+    """One pass's results. Once all its tasks are sent, workers start on those of the next pass."""
 
     def __init__(self, pool: WorkerPool, tasks: _Tasks) -> None:
         self._pool, self._tasks = pool, tasks
@@ -113,7 +112,7 @@ class _Results:
 
 @dataclass(slots=True)
 class _Pinnable:
-    """torch's thread calls `pin_memory` on this, so an error there keeps its position.
+    """A result for torch's pinning thread, on which an error keeps the batch's position.
 
     It is no tuple, since torch before 2.11 goes into one before it looks for that method.
     """

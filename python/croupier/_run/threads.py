@@ -34,7 +34,7 @@ Job = Callable[[], object]
 
 
 class ThreadPool:
-    """Its underscored names are those of torch's pool, which the loader's iterator passes on."""
+    """Worker threads. The underscored names are those that programs use on torch's pool."""
 
     def __init__(self, dataset: Any, count: int, seed: int, directory: str) -> None:
         self._owner, self._shutdown = os.getpid(), False
@@ -63,7 +63,7 @@ class ThreadPool:
         return self._owner == os.getpid() and not self._shutdown
 
     def initialise(self, worker_init_fn: Callable[[int], None], timeout: float) -> None:
-        """Such a function often seeds the global generators, which here are the training loop's."""
+        """Runs `worker_init_fn` in each thread, and undoes its seeding of the global generators."""
         done, errors = queue.SimpleQueue[None](), self.init_errors
 
         def run(worker: int) -> None:
@@ -115,7 +115,7 @@ def _serve(
 
 
 def _leave_worker() -> None:
-    """A process that a worker thread forks is not that worker."""
+    """Keeps a process that a worker thread forks from taking itself for that worker."""
     if THREAD_INFO.get() is not None:
         THREAD_INFO.set(None)
         GENERATOR.set(torch.default_generator)
@@ -171,54 +171,74 @@ class ThreadExecutor:
         outstanding = _Outstanding(self, pool)
         is_needed_later = self.draws_in_turn and self.is_persistent
         slot.finish_last_pass = outstanding.finish if is_needed_later else None
-        return _ThreadedPass(self, pool, outstanding, tasks)
+        return _ThreadedPass(outstanding, tasks)
 
 
 class _Outstanding:
     """The tasks that threads have been given, and that are not yet handed over."""
 
     def __init__(self, executor: ThreadExecutor, pool: ThreadPool) -> None:
-        self._executor, self._pool = executor, pool
-        # A job holds these and not this object, so that dropping it is noticed.
+        self.executor, self.pool = executor, pool
         self._finished: queue.SimpleQueue[tuple[int, Result | Task]] = queue.SimpleQueue()
         self._is_dropped = threading.Event()
         # By task number: the worker of each, and the results that have come.
         self.workers: dict[int, int] = {}
         self._ready: dict[int, Result | Task] = {}
+        # The tasks sent so far, and how many of these each worker still has.
+        self._sent, self._loads = 0, [0] * len(executor.fetchers)
+        # A new thread would pin with the first accelerator.
+        pins = executor.fetchers[0].pin is not None and torch.accelerator.is_available()
+        self._accelerator = torch.accelerator.current_device_index() if pins else None
 
-    def submit(self, number: int, worker: int, answer: Callable[[], Result | Task]) -> None:
-        pool, self.workers[number] = self._pool, worker
-        go_on = pool.go_on[worker] if self._executor.draws_in_turn else None
-        failure = pool.init_errors.pop(worker, None)
-        pool.submit(
-            worker, _Job(number, worker, answer, failure, self._finished, self._is_dropped, go_on)
-        )
+    def submit(self, task: Any) -> None:
+        executor, pool, number, loads = self.executor, self.pool, self._sent, self._loads
+        worker = number % len(loads) if executor.in_order else loads.index(min(loads))
+        self.workers[number], self._sent, loads[worker] = worker, number + 1, loads[worker] + 1
+        fetcher, accelerator = executor.fetchers[worker], self._accelerator
+        # An error of `worker_init_fn` takes the place of the worker's first batch.
+        error = pool.init_errors.pop(worker, None)
+        go_on = pool.go_on[worker] if executor.draws_in_turn else None
+        # The job must not hold `self`, or dropping the pass would go unnoticed.
+        finished, is_dropped = self._finished, self._is_dropped
 
-    def take(self) -> tuple[int, Result | Task]:
-        """The worker that has made the next result, and that result."""
-        in_order, oldest = self._executor.in_order, next(iter(self.workers))
+        def job() -> None:
+            if is_dropped.is_set():
+                return
+            if error is not None:
+                finished.put((number, Result.failure(error)))
+                return
+            finished.put((number, result := _answer(fetcher, task, accelerator, worker)))
+            if go_on is not None and isinstance(result, Task):
+                go_on.acquire()
+
+        pool.submit(worker, job)
+
+    def take(self) -> Result | Task:
+        """The next result, or its task if the thread has left that to the main one."""
+        in_order, oldest = self.executor.in_order, next(iter(self.workers))
         while not (oldest in self._ready if in_order else self._ready):
             self._receive()
         number = oldest if in_order else next(iter(self._ready))
-        return self.workers.pop(number), self._ready.pop(number)
+        self._loads[self.workers.pop(number)] -= 1
+        return self._ready.pop(number)
 
     def finish(self) -> None:
         while len(self._ready) < len(self.workers):
             self._receive()
 
     def _receive(self) -> None:
-        number, result = _get(self._finished, self._executor.timeout)
-        if isinstance(result, Task) and self._executor.draws_in_turn:
+        number, result = _get(self._finished, self.executor.timeout)
+        if isinstance(result, Task) and self.executor.draws_in_turn:
             worker = self.workers[number]
             try:
-                with as_global(self._pool.generators[worker]):
-                    result = self._executor.fetch_here(result)
+                with as_global(self.pool.generators[worker]):
+                    result = self.executor.fetch_here(result)
             except BaseException as error:
                 result = Result.failure(_as_error(error, worker))
                 raise
             finally:
                 self._ready[number] = result
-                self._pool.go_on[worker].release()
+                self.pool.go_on[worker].release()
         self._ready[number] = result
 
     def __del__(self) -> None:
@@ -228,84 +248,40 @@ class _Outstanding:
 class _ThreadedPass:
     """Keeps `depth` tasks with the threads, as torch does with its processes."""
 
-    def __init__(
-        self,
-        executor: ThreadExecutor,
-        pool: ThreadPool,
-        outstanding: _Outstanding,
-        tasks: Iterator[Any],
-    ) -> None:
-        self._executor, self._pool, self._outstanding, self._tasks = (
-            executor,
-            pool,
-            outstanding,
-            tasks,
-        )
-        self._sent, self._loads = 0, [0] * len(executor.fetchers)
-        # A new thread would pin with the first accelerator.
-        pins = executor.fetchers[0].pin is not None and torch.accelerator.is_available()
-        self._accelerator = torch.accelerator.current_device_index() if pins else None
-        self._send(executor.depth)
+    def __init__(self, outstanding: _Outstanding, tasks: Iterator[Any]) -> None:
+        self._outstanding, self._tasks = outstanding, tasks
+        self._send(outstanding.executor.depth)
 
     def _send(self, count: int) -> None:
-        loads = self._loads
         for task in islice(self._tasks, count):
-            in_turn = self._sent % len(loads)
-            worker = in_turn if self._executor.in_order else loads.index(min(loads))
-            fetcher = self._executor.fetchers[worker]
-            self._outstanding.submit(
-                self._sent, worker, partial(_answer, fetcher, own_copy(task), self._accelerator)
-            )
-            self._sent, loads[worker] = self._sent + 1, loads[worker] + 1
+            self._outstanding.submit(own_copy(task))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Result:
-        if self._pool._owner != os.getpid():
+        executor, pool = self._outstanding.executor, self._outstanding.pool
+        if pool._owner != os.getpid():
             raise RuntimeError(
                 "this iterator's threads belong to the parent process; call iter() again"
             )
-        if not (self._outstanding.workers and self._pool.is_reusable):
-            if not self._executor.is_persistent:
-                self._pool._shutdown_workers()
+        if not (self._outstanding.workers and pool.is_reusable):
+            if not executor.is_persistent:
+                pool._shutdown_workers()
             raise StopIteration
-        worker, result = self._outstanding.take()
-        self._loads[worker] -= 1
+        result = self._outstanding.take()
         self._send(1)
-        return self._executor.fetch_here(result) if isinstance(result, Task) else result
+        return executor.fetch_here(result) if isinstance(result, Task) else result
 
 
-def _answer(fetcher: ThreadFetcher, task: Any, accelerator: int | None) -> Any:
-    give_threads_own_tokenizers()
-    return Result(task) if task is SAMPLER_ERROR else fetcher.answer(task, accelerator)
-
-
-@dataclass(slots=True)
-class _Job:
-    number: int
-    worker: int
-    answer: Callable[[], Result | Task]
-    # That of `worker_init_fn`, which takes the place of the worker's first batch.
-    failure: Exception | None
-    finished: queue.SimpleQueue[tuple[int, Result | Task]]
-    is_dropped: threading.Event
-    # If set, the thread waits for it once it has left a task to the main thread.
-    go_on: threading.Semaphore | None
-
-    def __call__(self) -> None:
-        if not self.is_dropped.is_set():
-            self.finished.put((self.number, result := self._result()))
-            if self.go_on is not None and isinstance(result, Task):
-                self.go_on.acquire()
-
-    def _result(self) -> Result | Task:
-        if self.failure is not None:
-            return Result.failure(self.failure)
-        try:
-            result = self.answer()
-        except BaseException as error:
-            return Result.failure(_as_error(error, self.worker))
-        if isinstance(result, Result) and isinstance(result.error, Exception):
-            result.error = _as_error(result.error, self.worker)
-        return result
+def _answer(
+    fetcher: ThreadFetcher, task: Any, accelerator: int | None, worker: int
+) -> Result | Task:
+    try:
+        give_threads_own_tokenizers()
+        result = Result(task) if task is SAMPLER_ERROR else fetcher.answer(task, accelerator)
+    except BaseException as error:
+        return Result.failure(_as_error(error, worker))
+    if isinstance(result, Result) and isinstance(result.error, Exception):
+        result.error = _as_error(result.error, worker)
+    return result

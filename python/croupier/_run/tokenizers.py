@@ -51,7 +51,7 @@ def _copy_of(backend: object) -> object:
 
 
 def give_threads_own_tokenizers() -> None:
-    """Takes effect once a fast tokenizer can exist. Other threads go on using the original."""
+    """Installs the descriptor once a fast tokenizer can exist. Only worker threads get copies."""
     if "tokenizers" in sys.modules and "transformers.tokenization_utils_base" in sys.modules:
         _install()
 

@@ -35,42 +35,43 @@ class WorkerSetup(NamedTuple):
     """What a worker's copy of the dataset is told before a pass."""
 
     epoch: int | None = None
-    # Those of its `Holders`.
+    # The states to load into its `Holders`.
     states: list[Any] | None = None
     # If so, the states were taken after `set_epoch`, which must not undo them.
     is_mid_epoch: bool = False
     stream: StreamStart | None = None
-    # Set if it is to report those states with each result.
+    # Set if the worker is to report those states with each result.
     reach: Reach | None = None
 
     def apply(self, dataset: Any) -> None:
-        MAIL.holders = self.reach and Holders.of_fetching(dataset, MAIL.collate_fn, self.reach)
+        reach = self.reach
+        WORKER.holders = reach and Holders.of_fetching(dataset, WORKER.collate_fn, reach)
         if self.epoch is not None and self.is_mid_epoch:
             give_epoch_to_datasets(dataset, self.epoch)
         if self.states is not None:
-            MAIL.holders.load(self.states)
+            WORKER.holders.load(self.states)
         if self.epoch is not None and not self.is_mid_epoch:
             give_epoch_to_datasets(dataset, self.epoch)
 
 
-# The last briefing and the last task that this worker process has received, and what they act on.
-MAIL = SimpleNamespace(briefing=None, task=None, collate_fn=None, holders=None, stand_in=None)
+# The last setup and the last task that this worker process has received, and what they act on.
+WORKER = SimpleNamespace(setup=None, task=None, collate_fn=None, holders=None, stand_in=None)
 
 
 class Inbox(NamedTuple):
-    """A worker's queue of tasks, from which briefings are taken before torch's loop sees them."""
+    """A worker's queue of tasks, which handles Croupier's messages before torch sees them."""
 
     queue: Any
 
     def get(self, timeout: float) -> Any:
         while type(message := self._receive(timeout)) in (WorkerSetup, EarlyTask):
             if type(message) is EarlyTask:
-                MAIL.stand_in.answer_early(message.task)
+                WORKER.stand_in.answer_early(message.task)
             else:
-                MAIL.briefing = message
+                WORKER.setup = message
                 message.apply(worker_info().dataset)
         if type(message) is tuple:
-            MAIL.task = message[1]
+            WORKER.task = message[1]
         return message
 
     def _receive(self, timeout: float) -> Any:
@@ -99,7 +100,7 @@ class WorkerDataset:
 
     @cached_property
     def _answer(self) -> Callable[[Task], Result]:
-        """Made at the first batch, since `worker_init_fn` may change the dataset."""
+        """The fetcher, made at the first batch since `worker_init_fn` may change the dataset."""
         dataset, collate_fn = self.dataset, self.collate.collate_fn
         per_sample = PerSampleFetcher(dataset, self.collate, self.is_batched, self.cache)
         plan = FetchPlan.of(dataset, collate_fn, self.layout, caches=bool(self.cache))
@@ -121,10 +122,11 @@ class WorkerDataset:
         else:
             result = timing.make(self._answer, task if type(task) is Task else Task(task))
         self._batches += 1
-        for profile in self._profiles if self._batches == _BATCH_AFTER_TIMED else ():
-            timing.add_lines(profile.seconds_by_line())
-        if MAIL.holders:
-            result.worker_state = worker_info().id, MAIL.holders.states()
+        if self._batches == _BATCH_AFTER_TIMED:
+            for profile in self._profiles:
+                timing.add_lines(profile.seconds_by_line())
+        if WORKER.holders:
+            result.worker_state = worker_info().id, WORKER.holders.states()
         return sent_from_worker(result, timing)
 
     __getitems__ = __getitem__
@@ -138,13 +140,13 @@ def sent_from_worker(result: Result, timing: Timing) -> Result:
 
 
 def start_worker(worker_init_fn: Callable[[int], None] | None, worker_id: int) -> None:
-    """It holds no dataset, since the process keeps it to the end, and the dataset must be freed."""
+    """torch's `worker_init_fn`. It is given no dataset, which would then never be freed."""
     stand_in: Any = worker_info().dataset
     set_worker_info(dataset=stand_in.dataset)
     # The workers of a stream may share an offset on purpose, to take turns at one file.
     if isinstance(stand_in, WorkerDataset):
         unshare_read_offsets()
-        MAIL.collate_fn, MAIL.stand_in = stand_in.collate.collate_fn, weakref.proxy(stand_in)
+        WORKER.collate_fn, WORKER.stand_in = stand_in.collate.collate_fn, weakref.proxy(stand_in)
     if worker_init_fn is not None:
         worker_init_fn(worker_id)
 

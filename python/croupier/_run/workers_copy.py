@@ -32,19 +32,8 @@ from croupier.dataset._packed import ImageArray
 MOST_BYTES = 200_000_000
 # Checking and copying one item of a list takes as long as copying so many bytes of an array.
 _BYTES_FOR_AN_ITEM = 100
-_UNCHANGING = (
-    int,
-    float,
-    str,
-    bytes,
-    range,
-    np.generic,
-    Enum,
-    PurePath,
-    torch.dtype,
-    torch.Size,
-    type(None),
-)
+_SCALARS = (int, float, str, bytes, np.generic, type(None))
+_IMMUTABLE = (*_SCALARS, range, Enum, PurePath, torch.dtype, torch.Size)
 _CODE = (FunctionType, ModuleType, type)
 
 
@@ -53,7 +42,7 @@ class NotCopiedError(Exception):
 
 
 def why_not_copied(dataset: Any, compiled: CompiledDataset) -> str | None:
-    """It copies no data."""
+    """A clause, if the dataset cannot be copied. Finding out copies no data."""
     try:
         _Copier(compiled, copies_data=False).copy_of(dataset)
     except NotCopiedError as error:
@@ -64,12 +53,12 @@ def why_not_copied(dataset: Any, compiled: CompiledDataset) -> str | None:
 class WorkersCopy(NamedTuple):
     dataset: Any
     collate_fn: Any
-    # The loader's own, of which that is a copy.
+    # The loader's own, of which `collate_fn` is a copy.
     given_collate_fn: Any
 
     @staticmethod
     def of(dataset: Any, collate_fn: Any, compiled: CompiledDataset) -> "WorkersCopy":
-        """For a dataset to which `why_not_copied` has no objection."""
+        """Copies a dataset to which `why_not_copied` has no objection."""
         frozen = collate_fn._frozen() if isinstance(collate_fn, PadCollate) else collate_fn
         return WorkersCopy(_Copier(compiled, copies_data=True).copy_of(dataset), frozen, collate_fn)
 
@@ -83,7 +72,7 @@ class _Copier:
         self._copies: dict[int, Any] = {}
 
     def copy_of(self, value: Any) -> Any:
-        if id(value) not in self._read or isinstance(value, _UNCHANGING + _CODE):
+        if id(value) not in self._read or isinstance(value, _IMMUTABLE + _CODE):
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = self._new_copy(value)
@@ -110,7 +99,7 @@ class _Copier:
         if self._is_shared_with_workers(array):
             return array
         if isinstance(array, np.ndarray) and array.dtype.hasobject:
-            self._require_unchanging(array.ravel())
+            self._require_immutable(array.ravel())
         self._count(array.nbytes)
         if not self._copies_data:
             return array
@@ -135,7 +124,7 @@ class _Copier:
 
     @cached_property
     def _shared_pages(self) -> list[range]:
-        """A tensor does not say whose buffer it has, but the kernel knows."""
+        """The shared mappings, from the kernel: a tensor does not say whose buffer it has."""
         try:
             mappings = Path("/proc/self/maps").read_bytes()
         except OSError:
@@ -146,7 +135,7 @@ class _Copier:
     def _table(self, table: Any) -> Any:
         for _, column in table.items() if table.ndim == 2 else [(None, table)]:
             if column.dtype == np.object_:
-                self._require_unchanging(column.to_numpy())
+                self._require_immutable(column.to_numpy())
         self._count(int(np.sum(table.memory_usage())))
         return table.copy() if self._copies_data else table
 
@@ -154,26 +143,24 @@ class _Copier:
         cls, is_dict = type(container), isinstance(container, dict)
         if not (isinstance(container, tuple) or cls in (list, dict, OrderedDict, defaultdict)):
             raise NotCopiedError(f"a {cls.__name__} cannot be copied")
+        members = container.values() if is_dict else container
         if id(container) in self._data:
-            self._require_unchanging(container.values() if is_dict else container)
-            return (
-                container.copy()
-                if self._copies_data and not isinstance(container, tuple)
-                else container
-            )
+            self._require_immutable(members)
+            needs_copy = self._copies_data and not isinstance(container, tuple)
+            return container.copy() if needs_copy else container
         if isinstance(container, tuple):
             return tuple.__new__(cls, map(self.copy_of, container))
         twin = container.copy()
-        if not self._read.isdisjoint(map(id, container.values() if is_dict else container)):
+        if not self._read.isdisjoint(map(id, members)):
             for key, part in container.items() if is_dict else enumerate(container):
                 twin[key] = self.copy_of(part)
         return twin
 
-    def _require_unchanging(self, items: Any) -> None:
-        """An item of a second type could also take a branch that the proof has not read."""
+    def _require_immutable(self, items: Any) -> None:
+        """Also refuses mixed types: a second one could take a branch that was not traced."""
         if not self._copies_data:
             self._count(_BYTES_FOR_AN_ITEM * len(items))
-            if not _are_unchanging(items):
+            if not _are_immutable(items):
                 raise NotCopiedError("a list holds more than numbers or strings of one type")
 
     def _instance(self, instance: Any) -> Any:
@@ -192,9 +179,9 @@ class _Copier:
         return twin
 
 
-def _are_unchanging(items: Any) -> bool:
+def _are_immutable(items: Any) -> bool:
     """Whether they are of one type that cannot be edited, or are tuples of such columns."""
     types = set(map(type, items))
     if types != {tuple} or len(lengths := set(map(len, items))) > 1:
-        return len(types) <= 1 and all(issubclass(cls, _UNCHANGING) for cls in types)
-    return all(_are_unchanging(list(map(itemgetter(at), items))) for at in range(lengths.pop()))
+        return len(types) <= 1 and all(issubclass(cls, _IMMUTABLE) for cls in types)
+    return all(_are_immutable(list(map(itemgetter(at), items))) for at in range(lengths.pop()))

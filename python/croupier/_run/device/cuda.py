@@ -26,7 +26,7 @@ def copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 class CudaCopier:
-    """For one pass. Unless the batches `are_fresh`, the next may be written over a pinned one."""
+    """Copies one pass's batches. Unless they `are_fresh`, the next may overwrite a pinned one."""
 
     def __init__(self, device: torch.device, timing: Timing, *, are_fresh: bool = True) -> None:
         self._device, self._timing = device, timing
@@ -35,7 +35,7 @@ class CudaCopier:
         self._handed_over: deque[Any] = deque()
 
     def start(self, batch: Any) -> Callable[[], Any]:
-        """Returns the function that hands the batch over."""
+        """Starts the copy, and returns the function that hands the batch over."""
         if len(self._handed_over) >= _MOST_AHEAD:
             self._timing.timed(
                 "gpu_behind", methodcaller("synchronize"), self._handed_over.popleft()
@@ -112,5 +112,5 @@ def pinned(value: Any) -> Any:
 
 
 def pin_for_copy(batch: Any) -> Any:
-    """Unlike torch's pinning, this passes over what is already on a GPU or cannot be pinned."""
+    """Pins a batch. Unlike torch, it passes over what is on a GPU or cannot be pinned."""
     return move(batch, pinned)

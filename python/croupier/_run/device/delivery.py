@@ -16,7 +16,7 @@ from croupier._torch.cuda import gpus_without_initialising
 
 
 def checked_device(device: Any) -> torch.device:
-    """It leaves CUDA untouched, so that the process can still fork."""
+    """`device`, if it is available. CUDA stays untouched, so that the process can still fork."""
     try:
         checked = torch.device(device)
         if checked.type != "cuda":
@@ -30,7 +30,7 @@ def checked_device(device: Any) -> torch.device:
 
 
 def ready_device(device: torch.device) -> torch.device:
-    """With its index. Pinning uses a GPU that has a context, and would else make one on GPU 0."""
+    """`device` with its index and a context, without which pinning would make one on GPU 0."""
     return torch.empty(1, device=device).device if device.type == "cuda" else device
 
 
@@ -43,8 +43,8 @@ def deliver_on(
     looks_ahead: bool,
     are_fresh: bool,
 ) -> Iterator[Any]:
-    """A small batch is pinned already, and arranging an overlap would take longer than its copy."""
     stage = partial(timed_stage, timing, "transfer")
+    # A small batch is pinned already, and arranging an overlap would take longer than its copy.
     if device.type != "cuda" or is_small:
         options = {"non_blocking": True} if is_small else {}
         return stage(partial(move, transfer=methodcaller("to", device, **options)), results)

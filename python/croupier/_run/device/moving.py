@@ -53,7 +53,7 @@ def _has_to(value: object) -> bool:
 
 
 def _holds_tensors(value: Any) -> bool:
-    """An attribute is followed only into data. Another object could be the model or the dataset."""
+    """Looks only into containers and dataclasses. Another object could be the model."""
     if isinstance(value, torch.Tensor):
         return True
     if isinstance(value, _ATOMS):

@@ -30,7 +30,7 @@ _UNLIKELY_SEED = 2_718_281_828
 
 
 class StreamHolder(NamedTuple):
-    """A stream's state says where its next pass begins only if that goes on from there."""
+    """An object's `state_dict` behind a generator's methods, so that both are saved alike."""
 
     stream: Any
 
@@ -49,7 +49,7 @@ class StreamHolder(NamedTuple):
 
 
 class StreamCopy:
-    """It lasts from pass to pass, since a dataset may carry something over, such as a counter."""
+    """One process's stream. It outlives a pass, since a dataset may carry something over."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -104,7 +104,7 @@ class StreamCopy:
         return iterator  # type: ignore[no-any-return]
 
     def get_ready(self, place: StreamPlace, collate_fn: object, reach: Reach) -> None:
-        """Call it first in each pass."""
+        """Finds the objects whose states a pass saves. Call it first in each pass."""
         last, dataset = place if place.samples else place.previous, self.dataset
         datasets = datasets_within(dataset)
         others = other_holders(datasets, reach, _is_stream).values()
@@ -115,9 +115,8 @@ class StreamCopy:
             self._held += map(StreamHolder, _stateful_streams_within(dataset))
         self._held += map(StreamHolder, others)
         known = set(map(id, (*others, *datasets)))
-        self.of_collate = Holders(
-            [], other_holders([[collate_fn]], reach, lambda x: id(x) in known)
-        )
+        in_collate = other_holders([[collate_fn]], reach, lambda x: id(x) in known)
+        self.of_collate = Holders([], in_collate)
         if self.openings == 0:
             self._initial_of_collate = self.of_collate.states()
             if initial := self.snapshot_before_opening(StreamPlace(0)):
@@ -128,11 +127,9 @@ class StreamCopy:
         """The dataset's own state before its first pass. None if it has none that says where."""
         if not self.has_own_state or hugging_face_streams(self.dataset):
             return None
-        return (
-            self._initial.get("dataset")
-            if self.openings
-            else StreamHolder(self.dataset).get_state()
-        )
+        if self.openings:
+            return self._initial.get("dataset")
+        return StreamHolder(self.dataset).get_state()
 
     def set_origin(self, state: Any) -> None:
         if self.openings:
@@ -153,8 +150,10 @@ class StreamCopy:
         self.forget_load()
 
     def _replay_end_of(self, place: StreamPlace) -> None:
-        """Loading the last state would not do: a dataset may take that for the place at which its
-        next `iter()` is to start, and so give an empty pass."""
+        """Reads the end of a pass again, from its older snapshot.
+
+        A dataset may take a loaded last state for the start of its next pass, and give nothing.
+        """
         older, newest = place.snapshots[0], place.snapshots[-1]
         # The last read also runs what follows the dataset's loop.
         reads = None if place.is_exhausted else place.samples - older.samples
@@ -178,7 +177,7 @@ class StreamCopy:
                 holder.set_state(state)
 
     def forget_load(self) -> None:
-        """Call it once the dataset has acted on a loaded state."""
+        """Clears a loaded state. Call it once the dataset has acted on that."""
         if self._has_loaded:
             self._has_loaded = False
             forget_loaded_state(self.dataset)
@@ -197,21 +196,20 @@ def _stateful_streams_within(dataset: Any) -> list[Any]:
 def _generators_outside_state(
     dataset: Any, has_own_state: bool, reach: Reach, count: int | None
 ) -> list[Any]:
-    """`count` is how many the last place has states for. They stay the same throughout a run."""
+    """The dataset's generators that its own state does not cover.
+
+    They stay the same throughout a run: `count` is how many the last place has states for.
+    """
     streams = hugging_face_streams(dataset)  # They draw from copies of their generators.
     reach = max(reach, Reach.NEAR)
     if not has_own_state:
         return held_generators([[dataset]], reach, lambda x: any(x is each for each in streams))
-    roots = (
-        []
-        if streams[:1] == [dataset]
-        else [[*getattr(dataset, "__dict__", {}).values()], type(dataset)]
-    )
-    generators = held_generators(roots[:1], Reach.NEAR)
-    if reach > Reach.NEAR:
-        generators += [
-            x for x in held_generators(roots) if not any(x is each for each in generators)
-        ]
+    if streams[:1] == [dataset]:
+        return []
+    attributes = [*getattr(dataset, "__dict__", {}).values()]
+    near = held_generators([attributes], Reach.NEAR)
+    far = held_generators([attributes, type(dataset)]) if reach > Reach.NEAR else []
+    generators = list({id(each): each for each in near + far}.values())
     is_covered = [_is_in_state(dataset, each) for each in generators]
     # Older checkpoints also leave out a generator that only `load_state_dict` sets.
     is_short = count is not None and count < is_covered.count(False)
@@ -238,7 +236,7 @@ def _is_in_state(dataset: Any, generator: Any) -> bool:
 
 
 def _is_set_by_load(dataset: Any, generator: Any) -> bool:
-    """The trial goes to a shallow copy, and leaves every generator as it was."""
+    """Whether `load_state_dict` sets the generator. Tried on a shallow copy, and undone."""
     twin, seedable = copy.copy(dataset), as_seedable(generator)
     assert seedable is not None
     with Generators(held_generators([dataset])).restored(), contextlib.suppress(Exception):
@@ -252,7 +250,7 @@ def _is_set_by_load(dataset: Any, generator: Any) -> bool:
 
 
 def _without_arrays(state: Any) -> Any:
-    """`torch.load` refuses NumPy's arrays."""
+    """`state` with lists for NumPy's arrays, which `torch.load` refuses."""
     if not isinstance(state, dict):
         return state
     return map_leaves(lambda leaf: leaf.tolist() if type(leaf) is np.ndarray else leaf, state)

@@ -15,7 +15,7 @@ from croupier._run.result import Result
 from croupier._run.streams.copy import StreamCopy
 from croupier._run.streams.fetcher import StreamBatching, StreamFetcher
 from croupier._run.streams.resumable import ResumableStreamFetcher, StreamStart
-from croupier._run.worker import MAIL, sent_from_worker
+from croupier._run.worker import WORKER, sent_from_worker
 from croupier._torch.workers import set_worker_info, worker_info
 
 
@@ -56,16 +56,15 @@ class WorkerStream:
 
     def _results(self, fetcher: StreamFetcher) -> Iterator[Result]:
         # torch passes no task to an iterable.
-        return iter(lambda: sent_from_worker(fetcher.answer(MAIL.task), self.collate.timing), None)
+        timing = self.collate.timing
+        return iter(lambda: sent_from_worker(fetcher.answer(WORKER.task), timing), None)
 
     def _resumed_results(self) -> Iterator[Result]:
-        """A generator, since a new worker is briefed only after torch has called `iter()`."""
-        start: StreamStart = MAIL.briefing.stream
-        seed = partial(self._seed_pass, start.place.seed)
+        """A generator, since a new worker gets its setup only after torch has called `iter()`."""
+        start: StreamStart = WORKER.setup.stream
+        seed, worker = partial(self._seed_pass, start.place.seed), worker_info().id
         yield from self._results(
-            ResumableStreamFetcher(
-                self._copy, start, seed, self.collate, self.batching, worker_info().id
-            )
+            ResumableStreamFetcher(self._copy, start, seed, self.collate, self.batching, worker)
         )
 
     @cached_property

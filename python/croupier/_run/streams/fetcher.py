@@ -20,7 +20,7 @@ class StreamBatching(NamedTuple):
 
 
 def samples_of(iterator: Iterator[Any]) -> Iterator[Any]:
-    """`islice` calls `iter()` again, which restarts a dataset that is its own iterator."""
+    """Items safe from `islice`, whose `iter()` restarts a dataset that is its own iterator."""
     return map(next, repeat(iterator))
 
 
@@ -39,7 +39,7 @@ class StreamFetcher:
         self._samples = samples_of(iter(dataset))
 
     def answer(self, task: Any) -> Result:
-        """Raises `StopIteration` once the last result has been given."""
+        """The next batch, of the task's size. Raises `StopIteration` after the last."""
         if self._is_exhausted:
             raise StopIteration
         size = len(task.keys if type(task) is Task else task) if self._is_batched else 1

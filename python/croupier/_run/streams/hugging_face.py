@@ -32,12 +32,11 @@ def why_state_is_partial(dataset: Any) -> str | None:
 
 
 def _is_stage(value: object, module: str) -> bool:
-    return any(cls.__module__ == module for cls in type(value).__mro__) and hasattr(
-        value, "__dict__"
-    )
+    is_of_module = any(cls.__module__ == module for cls in type(value).__mro__)
+    return is_of_module and hasattr(value, "__dict__")
 
 
 def forget_loaded_state(dataset: Any) -> None:
-    """It would start every later pass of the epoch from there."""
+    """Clears a loaded state, from which every later pass of the epoch would start."""
     for stream in hugging_face_streams(dataset):
         stream.load_state_dict(None)

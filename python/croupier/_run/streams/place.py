@@ -21,7 +21,7 @@ class StreamPlace(NamedTuple):
     # A read that raised counts as a sample.
     samples: int = 0
     batches: int = 0
-    # Of all samples, for a stream that cannot seek.
+    # The checksum of all samples, for a stream that cannot seek.
     checksum: int = 0
     is_exhausted: bool = False
     has_failed: bool = False
@@ -40,7 +40,7 @@ class StreamPlace(NamedTuple):
     of_collate: list[Any] | None = None
 
     def followed_by(self, step: "StreamPlace") -> "StreamPlace":
-        """`step` is a later place, with only the snapshots that this one lacks."""
+        """The later place `step`, which comes with only the snapshots that this one lacks."""
         snapshots = (*self.snapshots, *step.snapshots)[-2:]
         return step._replace(snapshots=snapshots, previous=self.previous)
 
@@ -54,9 +54,8 @@ class StreamPlace(NamedTuple):
         """What the next pass takes for `previous`."""
         if not (self.samples or self.is_exhausted):
             return self.previous
-        return (
-            self._replace(previous=None) if self.snapshots or self.held or self.of_collate else None
-        )
+        has_state = self.snapshots or self.held or self.of_collate
+        return self._replace(previous=None) if has_state else None
 
     def is_at(self, other: "StreamPlace") -> bool:
         names = "seed", "samples", "is_exhausted"

@@ -34,15 +34,15 @@ class StreamStart(NamedTuple):
     skips_first_turn: bool
     # The batches from one snapshot to the next. None lets the state's size decide.
     interval: int | None
-    # Of the search for generators and for objects with a state.
+    # The reach of the search for generators and for objects with a state.
     reach: Reach
 
 
 class ResumableStreamFetcher(StreamFetcher):
-    """`seed_stream` seeds the global generators for the pass.
+    """One pass over one copy of a stream, from any place.
 
-    The stream then has their sequence to itself. Seeding each batch anew would break streams whose
-    workers draw alike in order to split the data.
+    `seed_stream` seeds the global generators once, and the stream has their sequence to itself.
+    Seeding each batch anew would break streams whose workers draw alike to split the data.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class ResumableStreamFetcher(StreamFetcher):
         self._globals, self._stored_globals = Generators(), Generators(for_checkpoints=True)
         # The states in which the stream left the global generators.
         self._global_states: dict[int, Any] = {}
-        # All its generators as the pass began, to tell whether it has drawn.
+        # The stream's generators as the pass began, to tell whether it has drawn.
         self._first_mark: object = None
         self._first_held: tuple[Any, ...] = ()
         self._has_drawn = start.place.generators_checksum is not None
@@ -215,7 +215,7 @@ class ResumableStreamFetcher(StreamFetcher):
             )
 
     def _has_taken_state(self) -> bool:
-        """A Hugging Face stream loads it at its first sample, and some then fail."""
+        """Whether the state has loaded. A Hugging Face stream fails only at its first sample."""
         if hugging_face_streams(self._copy.dataset):
             try:
                 self._samples = chain(list(islice(self._samples, 1)), self._samples)
@@ -236,7 +236,7 @@ class ResumableStreamFetcher(StreamFetcher):
             self._first_held = self._copy.held_states()
 
     def _replay(self, first: int, anchor: Snapshot | None) -> bool:
-        """Reads from sample `first` to the place. Were the last ones the same as before?"""
+        """Reads from sample `first` to the place, and says whether the last ones match."""
         place = self._place
         checked_from, checksum = (0, 0) if anchor is None else (anchor.samples, anchor.checksum)
         last_batch = []
@@ -254,15 +254,13 @@ class ResumableStreamFetcher(StreamFetcher):
                 elif place.last_batch is not None and position >= place.last_batch[0]:
                     last_batch.append(sample)
         if place.last_batch is None:
-            has_same_samples = checksum == place.checksum
+            is_alike = checksum == place.checksum
         else:
-            has_same_samples = (
-                bool(last_batch) and _batch_checksum(last_batch) == place.last_batch[1]
-            )
+            is_alike = bool(last_batch) and _batch_checksum(last_batch) == place.last_batch[1]
         generators = fingerprint((self._stored_globals.states(), self._copy.held_states()))
-        return has_same_samples and place.generators_checksum in (None, generators)
+        return is_alike and place.generators_checksum in (None, generators)
 
 
 def _batch_checksum(samples: list[Any]) -> int:
-    """A stream that has lost its place differs at one end. All samples would take too long."""
+    """A checksum of both ends: one differs if the place is lost, and all would take too long."""
     return fingerprint(sketch_of([samples[0], samples[-1]]))

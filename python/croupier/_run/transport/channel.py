@@ -76,7 +76,7 @@ def _in_place_of(unsendable: object, error: Exception) -> object:
 
 
 def _is_end_of_pipe(error: BaseException) -> bool:
-    """A signal handler can raise other kinds of `OSError` in mid-read, such as `TimeoutError`."""
+    """Whether the sender has gone. A signal handler can raise an `OSError` in mid-read too."""
     is_cut_short = type(error) is OSError and "end of file" in str(error)
     return is_cut_short or isinstance(error, EOFError | ConnectionResetError | BrokenPipeError)
 

@@ -17,7 +17,7 @@ _DESCRIPTORS = "/proc/self/fd"
 
 
 def unshare_read_offsets() -> None:
-    """Forked workers share a file's offset, so one's `seek` would move another's `read`."""
+    """Reopens read-only files, or one forked worker's `seek` would move another's `read`."""
     if sys.platform != "linux" or not os.path.isdir(_DESCRIPTORS):
         return
     import fcntl
@@ -38,7 +38,7 @@ def unshare_read_offsets() -> None:
 
 @contextlib.contextmanager
 def memmaps_pickled_by_path() -> Iterator[None]:
-    """While workers are spawned. NumPy would copy a memmap's whole file into each of them."""
+    """Sends memmaps to spawned workers by path. NumPy would copy the whole file into each."""
     reducers = vars(ForkingPickler)["_extra_reducers"]
     added = [cls for cls in (np.memmap, np.ndarray) if cls not in reducers]
     reducers.update(dict.fromkeys(added, partial(_reduce_array, os.getpid())))

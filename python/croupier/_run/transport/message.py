@@ -23,6 +23,8 @@ _SECONDS = struct.Struct("d")
 # A view of less than this part of its storage is sent by itself.
 _WIDEST_STORAGE = 4
 
+Axes = tuple[int, ...]
+
 
 class _Pickler(ForkingPickler):
     def __init__(self, buffer: io.BytesIO) -> None:
@@ -49,12 +51,9 @@ class _Pickler(ForkingPickler):
             else:
                 whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
                 whole = self._whole_storages.setdefault(storage.data_ptr(), whole)
-                return _view, (whole, value.dtype, value.storage_offset(), *_axes(value))
-        return _tensor, (
-            ctypes.string_at(value.data_ptr(), _span(value)),
-            value.dtype,
-            *_axes(value),
-        )
+                return _view, (whole, *_layout(value))
+        data = ctypes.string_at(value.data_ptr(), _span(value))
+        return _tensor, (data, value.dtype, tuple(value.shape), value.stride())
 
     def _in_segment(self, value: torch.Tensor) -> Any:
         segments = own_segments()
@@ -67,20 +66,19 @@ class _Pickler(ForkingPickler):
                     return None
                 ctypes.memmove(memory.data_ptr(), address, len(memory))
                 self._copies[address] = memory, storage
-            value = _view(
-                self._copies[address][0], value.dtype, int(value.storage_offset()), *_axes(value)
-            )
+            value = _view(self._copies[address][0], *_layout(value))
             segment = segments.holding(value)
         assert segment is not None
         if segment not in self.sent:
             size, live = value.untyped_storage().nbytes(), [each.number for each in segments.live]
             self.sent[segment] = _Lent((segment.number, size, segment.handle(), live), value)
-        return _view, (self.sent[segment], value.dtype, value.storage_offset(), *_axes(value))
+        return _view, (self.sent[segment], *_layout(value))
 
 
 @dataclass
 class _Lent:
-    # Those of `borrowed`.
+    """A segment in a message. It arrives as `borrowed(*arguments)`."""
+
     arguments: tuple[Any, ...]
     # It keeps the segment from being taken again for the same message.
     tensor: torch.Tensor
@@ -96,41 +94,34 @@ def _as_torch_would(tensor: torch.Tensor) -> Any:
     return None
 
 
-def _axes(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return tuple(tensor.shape), tensor.stride()
+def _layout(tensor: torch.Tensor) -> tuple[torch.dtype, int, Axes, Axes]:
+    """How a tensor views its storage, as `_view` takes it."""
+    return tensor.dtype, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
 
 
 def _span(tensor: torch.Tensor) -> int:
     """The bytes from the first element to the end of the last."""
     if tensor.is_contiguous():
         return tensor.nbytes
-    steps = sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    return (steps + 1) * tensor.itemsize
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return (1 + sum((size - 1) * stride for size, stride in axes)) * tensor.itemsize
 
 
-def _tensor(
-    data: bytes, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> torch.Tensor:
+def _tensor(data: bytes, dtype: torch.dtype, shape: Axes, strides: Axes) -> torch.Tensor:
     tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
     ctypes.memmove(tensor.data_ptr(), data, len(data))
     return tensor
 
 
 def _view(
-    whole: torch.Tensor,
-    dtype: torch.dtype,
-    offset: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
+    whole: torch.Tensor, dtype: torch.dtype, offset: int, shape: Axes, strides: Axes
 ) -> torch.Tensor:
     storage: Any = whole.untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
 
 
 def _received(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:
-    """A program that keeps its batches would run out of descriptors, so then they are copied."""
+    """A shared tensor, or a copy once the batches that are kept have used too many descriptors."""
     tensor = rebuild(*arguments)
     return tensor.clone() if _are_descriptors_scarce() else tensor
 
@@ -144,7 +135,7 @@ def _are_descriptors_scarce() -> bool:
 
 
 def encode(result: object) -> memoryview:
-    """The pickle is followed by the seconds that it took."""
+    """The pickle of `result`, followed by the seconds that pickling took."""
     buffer, start = io.BytesIO(), time.perf_counter()
     (pickler := _Pickler(buffer)).dump(result)
     own_segments().note_message(list(pickler.sent))
@@ -153,7 +144,7 @@ def encode(result: object) -> memoryview:
 
 
 def decode(message: bytes, mappings: Mappings) -> tuple[Any, float]:
-    """`mappings` are those of the worker that has sent it."""
+    """The result and those seconds. `mappings` are the segments of the worker that sent it."""
     token = MAPPINGS.set(mappings)
     try:
         return pickle.loads(message), _SECONDS.unpack_from(message, -_SECONDS.size)[0]

@@ -37,7 +37,7 @@ class Parcel:
         self.function(*self.arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pipe would keep the next worker waiting until this one had imported torch."""
+        """Goes by file: a pipe would hold up the next worker until this one had imported torch."""
         if os.name != "posix":
             has_code = self._write(buffer := io.BytesIO())
             return _load, (io.BytesIO(buffer.getvalue()), has_code)
@@ -48,7 +48,7 @@ class Parcel:
         return _open_and_load, (DupFd(file.fileno()), has_code)
 
     def _write(self, file: IO[bytes]) -> bool:
-        """Returns whether it has sent any code, which torch could not."""
+        """Pickles the call. Returns whether that took any code, which torch could not send."""
         try:
             (pickler := _Pickler(file)).dump(partial(self.function, *self.arguments))
             pickler.dump(pickler.of_notebook.copy())
@@ -114,7 +114,7 @@ def _generator_in_worker(at: int, pickled: bytes) -> Any:
 
 
 class _MainGlobals:
-    """Arrives as those of the script's functions, so that a lambda sees what they assign."""
+    """Arrives as the globals of the script's functions, so that a lambda sees what they assign."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _main_globals, ()
@@ -128,7 +128,7 @@ def _main_globals() -> dict[str, Any]:
 
 
 def _unpicklable_in(value: Any, path: str, seen: set[int]) -> str | None:
-    """The way to it from the first object that is the user's. None if all can be pickled."""
+    """The path from the user's outermost object to a part that cannot be pickled, if any."""
     if id(value) in seen or _can_be_pickled(value):
         return None
     seen.add(id(value))

@@ -30,14 +30,14 @@ _MOST_SEGMENTS = 24
 
 
 def file_in_memory() -> IO[bytes]:
-    """On Linux it is not in /dev/shm, which is small in a container."""
+    """An unnamed file. On Linux it is outside /dev/shm, which is small in a container."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("croupier"), "w+b")
     return tempfile.TemporaryFile()
 
 
 class Segment:
-    """The worker's side."""
+    """A piece of shared memory, as its worker sees it."""
 
     def __init__(self, number: int, capacity: int) -> None:
         self.number, self.capacity, self.idle, self.is_known = number, capacity, 0, False
@@ -73,7 +73,7 @@ class Segment:
 
 
 class Segments:
-    """Those of one worker."""
+    """One worker's segments."""
 
     def __init__(self) -> None:
         self.live: list[Segment] = []
@@ -82,7 +82,7 @@ class Segments:
         self._numbers = itertools.count()
 
     def empty(self, size: int) -> torch.Tensor | None:
-        """So many bytes. Pages that are never written take no memory."""
+        """`size` bytes in a free segment, if one can be had. Unwritten pages take no memory."""
         capacity = 1 << (size - 1).bit_length()
         free = (each for each in self.live if each.capacity == capacity and each.is_free)
         if (segment := next(free, None)) is None:
@@ -96,7 +96,7 @@ class Segments:
         return segment.taken(size)
 
     def holding(self, tensor: torch.Tensor) -> Segment | None:
-        """None too if the main process may still have what was sent in it before."""
+        """The segment that `tensor` lies in, unless the main process may still be using it."""
         address = tensor.untyped_storage().data_ptr()
         found = (each for each in self.live if each.address == address and not each.is_lent)
         return next(found, None)
@@ -123,7 +123,7 @@ def for_the_main_process(shape: Sequence[int], dtype: torch.dtype) -> torch.Tens
     return on_heap(shape, dtype) if memory is None else memory.view(dtype).view(shape)
 
 
-# The main process's side. It has these for each worker, by their numbers.
+# In the main process: one worker's segments, by number.
 Mappings = dict[int, mmap.mmap]
 MAPPINGS: ContextVar[Mappings] = ContextVar("mappings")
 _forks = 0
@@ -146,7 +146,7 @@ def borrowed(number: int, size: int, handle: Any, live: list[int]) -> torch.Tens
 
 
 def _give_back(memory: mmap.mmap, forks_before: int) -> None:
-    """A process that was forked in the meantime may still have the tensor."""
+    """Frees a segment, unless a process was forked since, which may still have the tensor."""
     if _forks == forks_before:
         memory[0] = 0
 
