@@ -369,6 +369,55 @@ def test_set_epoch_after_a_load_does_not_undo_the_loaded_states(workers):
     assert refusing.dataset.epoch == 0
 
 
+class Reordered(theirs.Dataset):
+    """It keeps no epoch, only what follows from one."""
+
+    def __init__(self, size):
+        self.order = list(range(size))
+
+    def set_epoch(self, epoch):
+        self.order = random.Random(epoch).sample(range(len(self)), len(self))
+
+    def __len__(self):
+        return len(self.order)
+
+    def __getitem__(self, index):
+        return self.order[index]
+
+
+@pytest.mark.parametrize("epoch", [None, 1])
+def test_a_refused_state_leaves_a_dataset_that_shows_no_epoch_as_it_was(epoch):
+    old, new = ResumableDataLoader(Reordered(9), 9), ResumableDataLoader(Reordered(8), 8)
+    old.set_epoch(3)
+    if epoch is not None:
+        new.set_epoch(epoch)
+    expected = new.dataset.order.copy()
+    with pytest.raises(ValueError, match="length 9"):
+        new.load_state_dict(saved(old))
+    assert next(iter(new)).tolist() == expected
+
+
+def test_a_state_reaches_a_transform_that_set_epoch_has_replaced():
+    class Counter(Saving):
+        SAVED, calls = ("calls",), 0
+
+    class Restarting(Reordered):
+        def set_epoch(self, epoch):
+            self.epoch, self.counter = epoch, Counter()
+
+        def __getitem__(self, index):
+            self.counter.calls += 1
+            return self.counter.calls
+
+    old, new = (ResumableDataLoader(Restarting(8), 2) for _ in range(2))
+    old.set_epoch(1)
+    batches = iter(old)
+    next(batches), next(batches)
+    new.load_state_dict(saved(old))
+    assert new.dataset.counter.calls == 4
+    assert torch.cat(list(new)).tolist() == torch.cat(list(batches)).tolist()
+
+
 def test_weights_that_follow_the_epoch():
     class Annealed(WeightedRandomSampler):
         def set_epoch(self, epoch):

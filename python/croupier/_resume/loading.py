@@ -1,5 +1,7 @@
 """Putting the user's samplers and datasets into a saved state, or refusing that state."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from croupier._index.given_epoch import epoch_of
@@ -16,20 +18,33 @@ from croupier._resume.passes import Parts
 
 def restore_objects(saved: Checkpoint, parts: Parts, key: int) -> list[list[Any] | None]:
     """Loads the user's objects, and returns the workers' states. An error changes nothing."""
-    holders, epochs = LoaderHolders(parts, saved.rules.reach), dataset_epochs(parts)
+    holders = LoaderHolders(parts, saved.rules.reach)
     _require_own_rank(saved, parts, holders, key)
     samplers = (each.sampler for each in parts.source.within())
     trial = Trial([x for x in samplers if has_set_epoch(x) or is_stateful(x)], holders.all)
-    try:
-        if epochs:
+    with _undone_on_error(parts, trial):
+        if datasets_with_epochs(parts.dataset):
             if saved.dataset_epoch is not None:
                 give_epoch_to_datasets(parts.dataset, saved.dataset_epoch)
             _give_epochs(parts, saved.states.get("dataset_epochs", []))
             # `set_epoch` may have replaced an object that has a state.
             holders = LoaderHolders(parts, saved.rules.reach)
         return _load_states(saved, parts, holders)
+
+
+@contextlib.contextmanager
+def _undone_on_error(parts: Parts, trial: Trial) -> Iterator[None]:
+    """Each dataset gets back its epoch, or its attributes if it shows no epoch."""
+    epochs, datasets = dataset_epochs(parts), datasets_with_epochs(parts.dataset)
+    namespaces = (getattr(each, "__dict__", {}) for each in datasets if epoch_of(each) is None)
+    copies = [(each, each.copy()) for each in namespaces]
+    try:
+        yield
     except Exception:
         _give_epochs(parts, epochs)
+        for namespace, before in copies:
+            namespace.clear()
+            namespace.update(before)
         trial.undo()
         raise
 
