@@ -99,7 +99,8 @@ def _name_of_code(code: Any) -> str:
     # OpenCV's functions name no module.
     module = module or getattr(code, "__module__", code.__name__) or "cv2"
     version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", "")
-    return f"{module} {name or getattr(code, '__qualname__', '')} {version}"
+    # Decorated functions share the name of their wrapper's code.
+    return f"{module} {name} {getattr(code, '__qualname__', '')} {version}"
 
 
 def family_of(*causes: Any) -> bytes:

@@ -157,6 +157,7 @@ _PURE = {
     "cv2": _OF_OPENCV,
     "PIL.ImageOps": _OF_PILLOW,
     "PIL.Image": {"fromarray": 2},
+    "scipy.ndimage": {"zoom": 2, "shift": 2, "rotate": 4, "gaussian_filter": 3, "median_filter": 3},
 }
 
 

@@ -21,7 +21,7 @@ import torch
 from croupier._files.readers import is_pure_on_images, reader_for
 from croupier._graph.front.frames import Frame, frame_for
 from croupier._graph.front.objects import Objects
-from croupier._graph.front.syntax import assignment, has_node, loaded_in, stored_in
+from croupier._graph.front.syntax import assignment, has_node, loaded_in, nodes_in, stored_in
 from croupier._graph.nodes import GuardFailedError, Mode
 from croupier._graph.ops import draws, hdf5, pure, table
 from croupier._graph.ops.each import is_plain
@@ -125,7 +125,12 @@ class FragmentBuilder(ast.NodeTransformer):
         scope.locals = stored_in(nodes, self._known)
         if has_node(nodes, ast.Return):
             raise UnprovenError("it returns early for some samples")
-        if any(frame.mangled(name) != name or not frame.is_local(name) for name in scope.locals):
+        # The variables of a comprehension or a lambda last no longer than it does.
+        inner = (
+            each for each in nodes_in(nodes) if isinstance(each, ast.comprehension | ast.Lambda)
+        )
+        stored = stored_in(nodes, {*self._known, *inner})
+        if any(frame.mangled(name) != name or not frame.is_local(name) for name in stored):
             raise UnprovenError("it changes a global", None)
         needed = scope.locals & (loaded_in(nodes) | read_later)
         given = {name: symbol for name, symbol in frame.variables.items() if name in needed}
@@ -134,7 +139,7 @@ class FragmentBuilder(ast.NodeTransformer):
         # A variable that is only edited comes back as its parameter.
         only_edited = (scope.edited - scope.assigned) & given.keys()
         copied = {name for name in only_edited if _copied_for_edit(given[name])}
-        outputs = sorted((scope.locals & read_later) - copied)
+        outputs = sorted((stored & read_later) - copied)
         are_new = {name: name not in scope.borrowed and name not in given for name in outputs}
         return self._finished(body, [ast.Name(name) for name in outputs], are_new)
 

@@ -114,6 +114,8 @@ class Interpreter:
             return tokenizer_for_each(self._trace, callee, arguments, options, self._frames)
         if images.is_transform(callee):
             return self._transformed(callee, *arguments, **options)
+        if images.is_transform_class(callee):
+            return images.constructed(self._trace, callee, *arguments, **options)
         if (function := pictures.function_for(callee)) is not None:
             return function(self._trace, *arguments, **options)
         if type(callee) is Method:
@@ -337,9 +339,11 @@ class Interpreter:
                 jump, file.is_closed = self._block(frame, body), True
                 return jump
             case ast.Import([ast.alias(name, alias)]) if alias or "." not in name:
-                if (module := self._trace.entry(sys.modules, name)) is MISSING:
-                    raise UnprovenError(f"{name} is not imported yet", None)
-                self._assign(frame, ast.Name(alias or name), module)
+                self._assign(frame, ast.Name(alias or name), self._module(name))
+            case ast.ImportFrom(str(module), names, 0):
+                for each in names:
+                    found = self.objects.attribute(self._module(module), each.name)
+                    self._assign(frame, ast.Name(each.asname or each.name), found)
             case ast.Assert(test) if self._holds(frame, test):
                 pass
             case ast.Assert() | ast.Raise():
@@ -353,6 +357,11 @@ class Interpreter:
             case _:
                 raise UnprovenError("this kind of statement is not known")
         return None
+
+    def _module(self, name: str) -> Any:
+        if (module := self._trace.entry(sys.modules, name)) is MISSING:
+            raise UnprovenError(f"{name} is not imported yet", None)
+        return module
 
     def _enter(self, frame: Frame, node: ast.stmt | ast.expr) -> None:
         self._go_to(frame, node.lineno)

@@ -33,7 +33,7 @@ from croupier._graph.symbols import (
     value_of,
 )
 from croupier._graph.trace import Trace
-from croupier._images.pixels import is_pillow
+from croupier._images.pixels import is_pillow, kind_of
 from croupier._inspect.samples import is_builtin_container, leaves_of, parts_of
 
 # Past this many, as in an unrolled loop, one larger fragment is faster.
@@ -55,14 +55,13 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
         raise UnprovenError("it has too many steps with no batched form")
     edited = [fragment.arguments[at] for at in fragment.edited]
     namespaces = namespaces_of(frames)
-    for container in containers_in(value for names in namespaces for value in names.values()):
-        if any(part is symbol for part in parts_of(container) for symbol in edited):
-            raise UnprovenError("it changes a value that another one holds")
-    # Only arrays and items notice that they are out of date. Any other value could be waiting in
-    # an expression around this code, or in a caller's.
+    # Arrays and items notice that they are out of date. Any other value could be waiting in a
+    # container, in an expression around this code, or in a caller's.
     if unwatched := [symbol for symbol in edited if type(symbol) not in (Array, Item)]:
-        outer = (value for frame in frames[:-1] for value in frame.variables.values())
-        if "" in fragment.outputs or any(value is each for value in outer for each in unwatched):
+        containers = containers_in(value for names in namespaces for value in names.values())
+        held = [part for container in containers for part in parts_of(container)]
+        held += [value for frame in frames[:-1] for value in frame.variables.values()]
+        if "" in fragment.outputs or any(value is each for value in held for each in unwatched):
             raise UnprovenError("it changes a value that another one holds")
     register = _add_call(trace, fragment)
     given = list(map(example_of, leaves_of(fragment.arguments, is_builtin_container)))
@@ -244,7 +243,7 @@ def tokenizer_for_each(
 
 def transform_as_fragment(trace: Trace, transform: Shared, image: Any) -> Fragment | None:
     """A fragment for a transform that no kernel can do for the batch. None unless it is pure."""
-    is_image = type(image) is Picture or (type(image) is Item and is_pillow(image.example))
+    is_image = type(image) is Picture or (type(image) is Item and kind_of(image.example))
     if not is_image or (fused := images.as_pure_function(trace, transform)) is None:
         return None
     return Fragment(operator.call, [fused, image], {"": False})

@@ -129,14 +129,14 @@ def _builder_of(trace: Trace, container: Any) -> tuple[Callable[..., Any], list[
         return _dict_of, [tuple(container), *container.values()]
     if type(container) not in (list, tuple):
         raise UnprovenError("a value is not plain data")
-    return (_list_of if type(container) is list else _tuple_of), list(container)
+    return (list_of if type(container) is list else _tuple_of), list(container)
 
 
 def _tuple_of(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
-def _list_of(*parts: Any) -> list[Any]:
+def list_of(*parts: Any) -> list[Any]:
     return list(parts)
 
 

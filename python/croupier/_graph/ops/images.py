@@ -5,6 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -16,10 +17,20 @@ from croupier._graph.examples import size_of
 from croupier._graph.lower.views import View, ViewPlan
 from croupier._graph.nodes import Mode, Register
 from croupier._graph.ops import pictures, shapes
-from croupier._graph.ops.items import map_each
+from croupier._graph.ops.each import list_of
+from croupier._graph.ops.items import is_small, map_each
 from croupier._graph.ops.numbers import as_array
 from croupier._graph.probes import Guard, Summary
-from croupier._graph.symbols import Array, Item, Picture, Rendered, Shared, Transform, UnprovenError
+from croupier._graph.symbols import (
+    Array,
+    Item,
+    Picture,
+    Rendered,
+    Shared,
+    Transform,
+    UnprovenError,
+    value_of,
+)
 from croupier._graph.trace import Trace
 from croupier._images import pixels
 from croupier._images.fused import Fused, fuse, unfused
@@ -27,6 +38,7 @@ from croupier._images.kernel import Kernel
 from croupier._images.pixels import Holder, Kind, is_pillow, kind_of
 from croupier._images.runs import copying_kernel, kernel_for
 from croupier._images.steps.given import Trait
+from croupier._images.table import OF_TORCHVISION
 from croupier._images.transforms import (
     TransformWatch,
     describe,
@@ -38,6 +50,7 @@ from croupier._images.transforms import (
 )
 from croupier._index.twisters import global_python_generators
 from croupier._torch.tensors import from_dlpack_capsule
+from croupier._torch.unpatched import is_from
 
 _SMALL_IMAGE_BYTES = 2**16
 # If a kernel ends at one size for both, it is taken to do so always. Each batch checks that.
@@ -56,6 +69,38 @@ def is_transform(callee: Any) -> bool:
     return type(callee) is Shared and (
         type(callee.value) is Fused or is_library_transform(callee.value)
     )
+
+
+def is_transform_class(callee: Any) -> bool:
+    return type(callee) is Shared and isinstance(callee.value, type) and _is_known(callee.value)
+
+
+def _is_known(cls: Any) -> bool:
+    """Whether it is a class of torchvision's that has a row, and is made by torchvision's code."""
+    is_listed = cls.__module__.startswith("torchvision.") and cls.__name__ in OF_TORCHVISION
+    return is_listed and is_from(cls.__init__, "torchvision") and cls.__new__ is object.__new__
+
+
+def constructed(trace: Trace, cls: Shared, /, *arguments: Any, **options: Any) -> Any:
+    """A transform that the code makes for each sample. They are all alike, so one serves."""
+    trace.ask(Guard.NONE, _is_known, cls)
+    settings = (_setting(trace, each) for each in (*arguments, *options.values()))
+    name = cls.value.__name__
+    return trace.ask(Guard.NONE, _construct, cls, tuple(options), *settings, name=name)
+
+
+def _construct(cls: type, keywords: tuple[str, ...], *settings: Any) -> Any:
+    count = len(settings) - len(keywords)
+    return cls(*settings[:count], **dict(zip(keywords, settings[count:], strict=True)))
+
+
+def _setting(trace: Trace, value: Any) -> Any:
+    if type(value) is Shared and type(value.value) is list:
+        value = trace.items(value)
+    if type(value) is list:
+        return trace.ask(Guard.NONE, list_of, *(_setting(trace, each) for each in value))
+    is_kept = is_transform(value) or isinstance(value_of(value), Enum)
+    return value if is_kept else trace.constant(value)
 
 
 def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
@@ -124,7 +169,7 @@ def _as_picture(trace: Trace, image: Any) -> Picture:
         if any(each.mode == "RGB" for each in pictures.first_few(trace, image)):
             return pictures.read(trace, image, None)
         raise UnprovenError("a transform is given a file that is not converted, and is not RGB")
-    if type(image) is Item and is_pillow(image.example):
+    if type(image) is Item and (is_pillow(image.example) or not is_small(image.example)):
         return pictures.from_objects(trace, image)
     if type(image) is Array:
         image.require_current()
@@ -240,15 +285,15 @@ def _through_cache(trace: Trace, picture: Picture, plan: ViewPlan) -> tuple[Regi
     assert picture.kept_after is not None
     steps, descriptions = _steps_in(picture), _descriptions_in(picture)
     size = pixels.size_of(pictures.first_few(trace, picture.original or picture)[0])
-    first, rest = copying_kernel(picture.kind), plan.kernel
+    first, rest = copying_kernel(Kind(Holder.PILLOW, picture.kind.channels)), plan.kernel
     for count in range(1, len(steps)):
         head = kernel_for(steps[:count], descriptions[:count], picture.kind, for_batches=True)
         if isinstance(head, str) or Trait.DRAWS in head.traits or not is_pillow(head.example):
             break
         kind = Kind(Holder.PILLOW, head.channels)
         tail = kernel_for(steps[count:], descriptions[count:], kind, for_batches=True)
-        is_small = math.prod(head.size_for(size) or [math.inf]) <= 2 * math.prod(size)
-        if is_small and not isinstance(tail, str) and head.length + tail.length == len(steps):
+        stays_small = math.prod(head.size_for(size) or [math.inf]) <= 2 * math.prod(size)
+        if stays_small and not isinstance(tail, str) and head.length + tail.length == len(steps):
             first, rest = head, tail
     name = family_of(descriptions[: first.length])
     return picture.kept_after(first, name), plan._replace(kernel=rest)

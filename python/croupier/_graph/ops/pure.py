@@ -41,7 +41,10 @@ _MAYBE_A_VIEW = """
 """
 # For each module: the functions whose result is new, and those whose result may be an argument.
 _ROWS: dict[ModuleType, tuple[str, str]] = {
-    torch: (f"{_NEW_ARRAY} sort norm", f"{_MAYBE_A_VIEW} is_tensor"),
+    torch: (
+        f"{_NEW_ARRAY} sort norm stft hann_window hamming_window",
+        f"{_MAYBE_A_VIEW} is_tensor",
+    ),
     np: (f"{_NEW_ARRAY} sort append insert delete", _MAYBE_A_VIEW),
     torch.nn.functional: ("pad one_hot normalize softmax", ""),
     math: (
@@ -97,5 +100,5 @@ ATTRIBUTES = frozenset(
     | {"name", "stem", "suffix", "parent", "parts", "width", "height", "mode"}
 )
 # With one of these, a pure function may write to an argument or a file, draw, or start a GPU.
-_IMPURE = "out inplace in_place copy overwrite_input generator device pin_memory target dst"
+_IMPURE = "out inplace in_place copy overwrite_input generator device pin_memory target dst output"
 IMPURE_KEYWORDS = frozenset(_IMPURE.split())
