@@ -39,11 +39,11 @@ class Context(Protocol):
 
 
 class WorkerPool(_TorchPool):
-    """`briefings` go to the workers, one each, ahead of the tasks of a pass."""
+    """`setups` go to the workers, one each, ahead of the tasks of a pass."""
 
-    def __init__(self, view: Any, briefings: Sequence[object]) -> None:
+    def __init__(self, view: Any, setups: Sequence[object]) -> None:
         self._context: Context = view.multiprocessing_context
-        self._owner, self._briefings, self._is_stopped = os.getpid(), briefings, False
+        self._owner, self._setups, self._is_stopped = os.getpid(), setups, False
         self._checks_length = claimed_len_of(view) is not None
         _KEPT_UNTIL_SHUTDOWN[id(self)] = self._context
         self._shutdown = True  # Until torch has made what it would shut down.
@@ -60,8 +60,8 @@ class WorkerPool(_TorchPool):
         is_live = is_live and all(each.is_alive() for each in self._workers)
         return is_live and not self._context.channel.has_partial_message
 
-    def start_pass(self, view: Any, briefings: Sequence[object]) -> None:
-        self._index_sampler, self._briefings = index_sampler_of(view), briefings
+    def start_pass(self, view: Any, setups: Sequence[object]) -> None:
+        self._index_sampler, self._setups = index_sampler_of(view), setups
         self._checks_length = claimed_len_of(view) is not None
         self._reset(view)
 
@@ -71,7 +71,7 @@ class WorkerPool(_TorchPool):
             queue.put(message)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        self.tell_each(self._briefings)
+        self.tell_each(self._setups)
         super()._reset(loader, first_iter)
 
     def __next__(self) -> Any:

@@ -25,6 +25,8 @@ _default_device = _find("_C._get_default_device")
 _DeviceContext = private(Need.TENSORS, "torch.utils._device", "DeviceContext")
 private(Need.TENSORS, "torch.autograd.forward_ad", "_current_level")
 _CAN_INSPECT = Need.TENSORS not in MISSING
+# From torch 2.10, Rust can read a list of tensors without a call of Python for each.
+HAS_EXCHANGE_API = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
 
 
 def shared_empty(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

@@ -8,6 +8,7 @@ import torch
 
 from croupier import _core
 from croupier._inspect.arrays import TORCH_DTYPES, is_raw_cpu_tensor
+from croupier._torch.tensors import HAS_EXCHANGE_API
 from croupier.collate._columnar import Packed
 from croupier.collate._context import current_allocator
 from croupier.collate._default import NUMBER_DTYPES
@@ -20,7 +21,8 @@ def pad_column(
     """Pads the samples, whose first axes have `sizes`, to `width`."""
     if type(column) is Packed and any(sizes):
         return _spread(column.rows, field, sizes, width, value, is_left)
-    if (out := _of_like_tensors(column, sizes, width, value, is_left)) is not None:
+    out = _of_like_tensors(column, sizes, width, value, is_left) if HAS_EXCHANGE_API else None
+    if out is not None:
         return out
     # Empty samples do not decide the dtype or the shape: `np.array([])` is float64.
     filled = {at: sample for at, sample in enumerate(column) if sizes[at]} or {0: column[0]}
