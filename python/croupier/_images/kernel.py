@@ -1,12 +1,10 @@
 """A run of transforms as one function in Rust: first its draws, and then its pixels."""
 
-import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 
 from croupier._core import ImageDraws, ImageKernel
@@ -15,6 +13,8 @@ from croupier._images.drawing import GENERATOR, scratch_generator
 from croupier._images.jpeg import source_of
 from croupier._images.pixels import Holder, Kind, Pixels, Source, is_pillow, size_of
 from croupier._images.steps.given import Trait
+from croupier._index.seeding import rewinder
+from croupier._index.twisters import global_python_generators
 from croupier._torch.memory import on_heap
 from croupier._torch.workers import THREAD_INFO
 
@@ -65,21 +65,10 @@ class Kernel:
     def dtype(self) -> torch.dtype:
         return torch.uint8 if is_pillow(self.example) else self.example.dtype
 
-    def rewinder(self) -> Callable[[], None]:
+    def rewinder(self) -> Callable[[], object]:
         """Returns the function that takes back its draws from now on."""
-        generator = GENERATOR.get()
-        saved: list[Any] = [(generator.set_state, generator.get_state())]
-        if Trait.DRAWS_FROM_PYTHON in self.traits:
-            saved += (
-                (random.setstate, random.getstate()),
-                (np.random.set_state, np.random.get_state(False)),
-            )
-
-        def rewind() -> None:
-            for set_state, state in saved:
-                set_state(state)
-
-        return rewind
+        others = global_python_generators() if Trait.DRAWS_FROM_PYTHON in self.traits else ()
+        return rewinder(GENERATOR.get(), *others)
 
     def size_for(self, size: Sequence[int]) -> tuple[int, ...] | None:
         """The size of one result, for an image of this size. Any draws are taken back."""
@@ -109,7 +98,9 @@ class Kernel:
         drawn = draw([(self, 0)], [[Pixels(b"", size_of(image))]])
         is_taken = drawn is not None and self._is_like_torchvisions(drawn, image)
         if drawn is None or not is_taken or (source := _readable_source_of(image)) is None:
-            return rewind and rewind()
+            if rewind is not None:
+                rewind()
+            return None
         result = self._rendered(drawn, [[source]])
         if is_pillow(result) and _KEEPING_INFO.issuperset(drawn.names()):
             result.info = image.info.copy()

@@ -46,6 +46,20 @@ def as_seedable(generator: Any) -> Seedable | None:
     return None
 
 
+def rewinder(*generators: Any) -> Callable[[], object]:
+    """Returns the function that takes back these generators' draws from now on."""
+    rewinds = list(map(_rewinder_of, generators))
+    return lambda: [each() for each in rewinds]
+
+
+def _rewinder_of(generator: Any) -> Callable[[], object]:
+    is_numpys = type(generator) is np.random.RandomState
+    if is_numpys and (twisters := global_twisters()) and generator is twisters.of_numpy:
+        return twisters.numpy_rewinder()
+    seedable: Any = as_seedable(generator)
+    return partial(seedable.set_state, seedable.get_state())
+
+
 def key_from(generator: Any) -> int:
     """A key that is the same whenever the generator was seeded alike."""
     if generator is None or isinstance(generator, torch.Generator):

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import random
 import struct
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -35,7 +36,7 @@ class Twisters:
         at: tuple[int, int],
     ) -> None:
         self._of_torch, self._bits, self._of_python = of_torch, bits, of_python
-        self._of_numpy = of_numpy  # Held only to keep its memory alive.
+        self.of_numpy = of_numpy
         self._numpy_words = _memory(bits.ctypes.state_address, _STATE_BYTES)
         self._spare = _memory(id(of_numpy) + at[0], len(_NO_SPARE))
         self._python_words = _memory(id(of_python) + at[1], _STATE_BYTES)
@@ -55,6 +56,15 @@ class Twisters:
         with self._bits.lock:
             _, self._numpy_words[:], self._spare[:], self._python_words[:], spare = states
         self._of_python.gauss_next = spare
+
+    def numpy_rewinder(self) -> Callable[[], None]:
+        saved = self._numpy_words.tobytes(), self._spare.tobytes()
+
+        def rewind() -> None:
+            with self._bits.lock:
+                self._numpy_words[:], self._spare[:] = saved
+
+        return rewind
 
     def seed(self, key: int) -> None:
         """Gives the three generators the seeds that `Generators.seed` derives from `key`."""

@@ -10,8 +10,8 @@ from croupier._graph.nodes import SourceLine
 from croupier._inputs.numbers import to_python_scalar
 
 _MOST_SLOW_READS = 5
-# After a quicker batch, asking the system about the next would be too large a part of it.
-_QUICK_SECONDS = 2e-3
+# Asking the system why a batch waits is worth its cost only after a wait of this length.
+_LONG_WAIT_SECONDS = 1e-3
 
 
 class SlowRead(NamedTuple):
@@ -49,7 +49,8 @@ class Timing:
     batched_lines: list[SourceLine] = field(default_factory=list)
     # What the lines of `__getitem__` took, in the samples or batches that were timed by line.
     lines: dict[SourceLine, float] = field(default_factory=dict)
-    _was_quick: bool = True
+    _has_waited: bool = False
+    _is_slow: bool = False
 
     @property
     def has_drawn(self) -> bool | None:
@@ -57,15 +58,16 @@ class Timing:
         return self.drawing_batches > 0 if self.watched_batches else None
 
     def make(self, fetch: Callable[[Any], Any], task: Any) -> Any:
-        queued = None if self._was_quick else _seconds_queued()
+        queued = _seconds_queued() if self._has_waited and self._is_slow else None
         start, cpu_start = perf_counter(), thread_time()
         try:
             return fetch(task)
         finally:
-            self.cpu += thread_time() - cpu_start
+            self.cpu += (cpu := thread_time() - cpu_start)
             self.fetch_and_collate += (seconds := perf_counter() - start)
-            self._was_quick = seconds < _QUICK_SECONDS
-            if queued is not None and not self._was_quick:
+            self._has_waited |= seconds - cpu > _LONG_WAIT_SECONDS
+            self._is_slow = seconds > 2 * _LONG_WAIT_SECONDS
+            if queued is not None and self._is_slow:
                 self.queued += _seconds_queued() - queued
 
     def timed(self, stage: str, function: Callable[[Any], Any], value: Any) -> Any:
@@ -84,9 +86,9 @@ class Timing:
 
     def take(self) -> tuple[Any, ...]:
         """The fields, for `add`. They start again from zero."""
-        sums, was_quick = tuple(getattr(self, name) for name in _SUMS), self._was_quick
+        sums = tuple(getattr(self, name) for name in _SUMS)
         taken = sums, list(map(tuple, self.slow_reads)), self.lines
-        Timing.__init__(self, _was_quick=was_quick)
+        Timing.__init__(self, _has_waited=self._has_waited, _is_slow=self._is_slow)
         return taken
 
     def add(self, taken: tuple[Any, ...]) -> None:
@@ -103,7 +105,9 @@ class Timing:
             self.lines[line] = self.lines.get(line, 0) + seconds
 
 
-_SUMS = sorted(Timing.__dataclass_fields__.keys() - {"slow_reads", "lines", "_was_quick"})
+_SUMS = sorted(
+    Timing.__dataclass_fields__.keys() - {"slow_reads", "lines", "_has_waited", "_is_slow"}
+)
 
 
 def _seconds_queued() -> float:

@@ -16,7 +16,7 @@ from croupier._graph.lower.pieces import in_pieces
 from croupier._graph.lower.structure import is_computed
 from croupier._graph.nodes import GuardFailedError
 from croupier._images.drawing import GENERATOR, as_global
-from croupier._index.seeding import Seedable, as_seedable
+from croupier._index.seeding import as_seedable, rewinder
 from croupier._inputs.numbers import IndexArray, as_index_array, index_type_of
 from croupier._run.fetch.collator import Collator
 from croupier._run.fetch.per_sample import PerSampleFetcher, blame
@@ -68,7 +68,7 @@ class WholeBatchFetcher:
         elif is_columnar:
             self._finish = WholeBatchFetcher._padded
         self._allocate = allocate = self._per_sample.collate.allocate
-        self._held = [*filter(None, map(as_seedable, compiled.operands if compiled.draws else ()))]
+        self._held = list(filter(as_seedable, compiled.operands)) if compiled.draws else []
         # Only a column that is delivered as it is gains from pinned or shared memory.
         if allocate is not None and (is_columnar or is_computed(compiled.structure)):
             assert self._assemble is not None
@@ -95,7 +95,7 @@ class WholeBatchFetcher:
         elif (
             compiled is not None and indices is not None and len(indices) >= compiled.fewest_samples
         ):
-            rewind = self._rewinder() if compiled.draws else None
+            rewind = rewinder(GENERATOR.get(), *self._held) if compiled.draws else None
             try:
                 if not is_index_array and compiled.needs_index_type:
                     self._require_index_type(keys, compiled)
@@ -152,7 +152,7 @@ class WholeBatchFetcher:
             blame(error, f"collate_fn, for the indices {keys!r}")
             raise
 
-    def _padded(self, columns: Any, keys: Any, rewind: Callable[[], None] | None) -> Result:
+    def _padded(self, columns: Any, keys: Any, rewind: Callable[[], object] | None) -> Result:
         """An error of `PadCollate` is raised again from real samples, to name their index."""
         try:
             return self._per_sample.collate(columns)
@@ -160,21 +160,6 @@ class WholeBatchFetcher:
             if rewind is not None:
                 rewind()
         return self._fall_back(keys)
-
-    def _rewinder(self) -> Callable[[], None]:
-        """Returns the function that takes back all draws from now on."""
-        generator = GENERATOR.get()
-        generators = [
-            Seedable(generator.get_state, generator.set_state, generator.manual_seed),
-            *self._held,
-        ]
-        states = [each.get_state() for each in generators]
-
-        def rewind() -> None:
-            for each, state in zip(generators, states, strict=True):
-                each.set_state(state)
-
-        return rewind
 
     def _fall_back(self, keys: Any) -> Result:
         """The dataset's own code gives the batch, or the error that torch would."""
