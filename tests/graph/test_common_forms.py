@@ -5,7 +5,7 @@ import pytest
 import scipy.ndimage
 import torch
 from caching import assert_cached_as_in_torch
-from handwritten import N, assert_path, batches_of, dataset_with
+from handwritten import N, assert_path, batches_of, dataset_with, run_cell
 from oracle import assert_matches_torch
 from pictures import noise, photograph, single_renders
 from PIL import Image
@@ -141,6 +141,33 @@ def test_scipy_is_given_no_output(given, root):
 )
 def test_imports_comprehensions_and_spectra(body):
     assert_path(dataset_with(body), True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "list(map(len, self.texts['name'].iloc[i].split()))",
+        "[sum(ord(c) for c in self.texts['name'].iloc[i])]",
+        "[a * ord(c) for a, c in enumerate(reversed(self.texts['name'].iloc[i]))]",
+        "[a * b for a, b in zip(np.random.rand(2), np.random.rand(3))]",
+        "list(zip((random.random() for _ in range(2)), [random.random()] * 2))",
+        "list(map(max, zip(self.tokens[i][:1], [random.random()])))",
+    ],
+)
+def test_an_iterator_over_a_samples_value(value):
+    assert_path(dataset_with(f"return torch.tensor({value}) * 2"), "random" not in value or None)
+
+
+def test_a_function_of_the_users_with_such_a_name_draws_in_its_turn():
+    dataset = dataset_with("return torch.tensor(max(zip(i), random.random())) * self.x[i]")
+    run_cell("zip = lambda i: random.random() * 2", type(dataset).__getitem__.__globals__)
+    assert_path(dataset, True)
+
+
+def test_what_is_parsed_from_a_long_list_is_kept():
+    rows = [" ".join(map(str, range(at, at + 20_000))) for at in range(N)]
+    body = "return np.array(list(map(int, self.rows[i].split())), dtype='i4')[:9], self.x[i] * 2"
+    assert_cached_as_in_torch(dataset_with(body, rows=rows))
 
 
 MASKED = """

@@ -1,5 +1,6 @@
 """The interpreter's stack frames: binding arguments, finding variables, and saving them."""
 
+import ast
 import builtins
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from croupier._inspect.samples import is_builtin_container, parts_of
 from croupier._inspect.source_code import Definition, definition_of, is_installed, runs_later
 
 _DEEPEST_CALL = 12
+_LAZY_BUILTINS = {each.__name__: each for each in (map, filter, zip, enumerate, reversed)}
 
 
 @dataclass
@@ -88,6 +90,13 @@ class Frame:
                 if (found := trace.entry(namespace, name)) is not MISSING:
                     return trace.from_outside(found)
         raise UnprovenError(f"{name} has no value")
+
+    def is_lazy(self, trace: Trace, node: ast.AST) -> bool:
+        """Whether the expression only makes an iterator over its operands."""
+        match node:
+            case ast.Call(ast.Name(name)) if name in _LAZY_BUILTINS and not self.is_local(name):
+                return self.look_up(trace, name) is _LAZY_BUILTINS[name]
+        return isinstance(node, ast.GeneratorExp)
 
 
 def _cell_of(function: FunctionType, position: int) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -202,8 +203,9 @@ class Interpreter:
         if isinstance(node, ast.Constant | ast.Name | ast.Slice | ast.Return | ast.Pass):
             return batched(frame, node)
         rollbacks = [self._checkpoint(frame)]
+        operands = operands_of(node, partial(frame.is_lazy, self._trace))
         # The statement around it may have evaluated one, and need it again.
-        operands = [each for each in operands_of(node) if each not in frame.known]
+        operands = [each for each in operands if each not in frame.known]
         try:
             for operand in operands:
                 frame.known[operand] = self._value(frame, operand)

@@ -5,6 +5,8 @@ import copy
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
+from croupier._inspect.objects import Test, never
+
 
 def nodes_in(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (node for tree in trees for node in ast.walk(tree))
@@ -49,8 +51,11 @@ def names_read_outside(function: ast.AST, nodes: list[ast.stmt], *, may_repeat: 
     return loaded_in(each for each in outside if isinstance(each, ast.Name | ast.AugAssign))
 
 
-def operands_of(node: ast.AST) -> list[ast.expr]:
-    """The expressions that Python evaluates, in order and always, before it runs `node` itself."""
+def operands_of(node: ast.AST, is_lazy: Test = never) -> list[ast.expr]:
+    """The expressions that Python evaluates, in order and always, before it runs `node` itself.
+
+    One that `is_lazy`, and so only makes an iterator, is replaced by its own operands.
+    """
     parts: list[Any]
     match node:
         case ast.Call(callee, arguments, keywords):
@@ -63,8 +68,10 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
         case ast.If(test) | ast.IfExp(test) | ast.Assert(test):
             parts = [test]
         case ast.With([ast.withitem(ast.Call() as call), *_]):
-            return operands_of(call)
+            return operands_of(call, is_lazy)
         case ast.For(_, value) | ast.ListComp(_, [ast.comprehension(_, value), *_]):
+            parts = [value]
+        case ast.GeneratorExp(_, [ast.comprehension(_, value), *_]) if is_lazy(node):
             parts = [value]
         case ast.Assign([ast.Subscript(ast.Name(), key)], value):
             parts = [value, key]
@@ -74,7 +81,7 @@ def operands_of(node: ast.AST) -> list[ast.expr]:
             parts = [each.value for each in pieces if isinstance(each, ast.FormattedValue)]
         case _:
             parts = []
-    return [operand for part in parts for operand in _values_in(part)]
+    return [operand for part in parts for operand in _values_in(part, is_lazy)]
 
 
 def _has_fixed_format(piece: ast.expr) -> bool:
@@ -82,13 +89,15 @@ def _has_fixed_format(piece: ast.expr) -> bool:
     return spec is None or all(isinstance(each, ast.Constant) for each in spec.values)
 
 
-def _values_in(node: ast.expr | None) -> list[ast.expr]:
+def _values_in(node: ast.expr | None, is_lazy: Test) -> list[ast.expr]:
     """The node or, for a slice or a `*x`, its parts. Nothing for code that runs later."""
     if isinstance(node, ast.Starred | ast.Slice) or (
         isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts)
     ):
         parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
-        return [operand for part in parts for operand in _values_in(part)]
+        return [operand for part in parts for operand in _values_in(part, is_lazy)]
+    if node is not None and is_lazy(node):
+        return operands_of(node, is_lazy)
     return [] if node is None or isinstance(node, ast.GeneratorExp | ast.Lambda) else [node]
 
 
