@@ -84,6 +84,8 @@ def imagenet(folder: Folder) -> Iterator[Recipe]:
         yield Recipe(f"ImageNet {name}", datasets.ImageFolder(root, transform), peers=peers)
     heavy = recipe_data.photographs(folder / "heavy", 256, quality=96, subsampling=0, optimize=True)
     yield Recipe("ImageNet training, 4:4:4 files", datasets.ImageFolder(heavy, TRAINING))
+    lossless = recipe_data.photographs(folder / "lossless", 256, suffix="png")
+    yield Recipe("ImageNet training, PNG files", datasets.ImageFolder(lossless, TRAINING), 32)
 
 
 @_of_recipes
@@ -133,7 +135,7 @@ def _text_to_image(folder: Folder) -> Recipe:
         }
 
     dataset = rows.cast_column("image", hugging_face.Image()).with_transform(prepare)
-    return Recipe("Text to image", dataset, 4, path=Path.PER_SAMPLE, is_kept=False)
+    return Recipe("Text to image", dataset, 4, path=Path.PER_SAMPLE)
 
 
 @_of_recipes

@@ -14,14 +14,18 @@ _random = np.random.default_rng(0)
 
 
 def photographs(
-    folder: Path, count: int = 512, size: tuple[int, int] = (500, 375), **options: Any
+    folder: Path,
+    count: int = 512,
+    size: tuple[int, int] = (500, 375),
+    suffix: str = "jpg",
+    **options: Any,
 ) -> Path:
     """Parts of the two that scikit-learn ships, in a folder for each."""
     for at, photograph in enumerate(load_sample_images().images * (count // 2)):
         top, left = at % 52, at % 140
         (folder / str(at % 2)).mkdir(parents=True, exist_ok=True)
         part = Image.fromarray(photograph[top : top + 375, left : left + 500]).resize(size)
-        part.save(folder / str(at % 2) / f"{at}.jpg", **{"quality": 75 + at % 21} | options)
+        part.save(folder / str(at % 2) / f"{at}.{suffix}", **{"quality": 75 + at % 21} | options)
     return folder
 
 

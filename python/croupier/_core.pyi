@@ -31,6 +31,7 @@ __all__ = [
     "balanced_stream",
     "check_weights",
     "class_batch_stream",
+    "decode_png",
     "dict_columns",
     "has_only_type",
     "hash_text",
@@ -393,6 +394,7 @@ def token_batch_stream(
 def stratified_order(
     classes: NDArray[np.uint32], count: int, sizes: Sequence[int], key: int
 ) -> NDArray[np.int64]: ...
+def decode_png(file: bytes, len: int) -> bytes | None: ...
 def stamps(paths: Sequence[str | PathLike[str]]) -> list[bytes | None]: ...
 
 @final

@@ -3,56 +3,24 @@
 import io
 import itertools
 import pickle
-import struct
 import zlib
 from unittest import mock
 
 import croupier
 import datasets as hugging_face
-import numpy as np
 import pytest
 from caching import assert_cached_as_in_torch, passes
 from croupier._images import deferred
 from handwritten import N, dataset_with
+from image_files import FILES, saved
 from oracle import assert_matches_torch, outcome
-from pictures import noise, photograph, training, write_folder
+from pictures import photograph, training, write_folder
 from PIL import Image, ImageOps
 from torchvision import datasets, transforms
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Palette images")
 
 
-def saved(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-def with_text_at_the_end(png):
-    chunk = b"tEXtlate\0text"
-    return png[:-12] + struct.pack(">I13sI", 9, chunk, zlib.crc32(chunk)) + png[-12:]
-
-
-def turned():
-    (exif := Image.Exif())[0x0112] = 6
-    return exif
-
-
-# Each makes a file of a photograph.
-FILES = {
-    **{
-        f"{mode} {kind}": lambda x, mode=mode, kind=kind: saved(x.convert(mode), kind)
-        for kind, modes in (("JPEG", "RGB L CMYK"), ("PNG", "RGB L P RGBA LA 1"))
-        for mode in modes.split()
-    },
-    "progressive": lambda x: saved(x, "JPEG", progressive=True),
-    "turned": lambda x: saved(x, "JPEG", exif=turned()),
-    "16 bits": lambda x: saved(Image.fromarray(np.array(x)[..., 0].astype("u2") * 250), "PNG"),
-    "2 bits": lambda x: saved(x.quantize(4), "PNG", bits=2),
-    "transparent": lambda x: saved(x.convert("P"), "PNG", transparency=3),
-    "colour key": lambda x: saved(x, "PNG", transparency=x.getpixel((0, 0))),
-    "late text": lambda x: with_text_at_the_end(saved(x, "PNG")),
-    "many chunks": lambda x: saved(Image.fromarray(noise(300, 200 + x.width, 3)), "PNG"),
-}
 USES = [
     "y = self.t(x.convert('RGB'))",
     "y = x.convert('L')",
@@ -98,10 +66,12 @@ def test_nothing_is_decoded_twice(kind):
     with (
         mock.patch.object(Image, "_getdecoder", wraps=Image._getdecoder) as decoders,
         mock.patch("croupier._images.jpeg.Jpeg") as jpeg,
+        mock.patch("croupier._images.png.decode_png") as png,
     ):
         list(loader)
     assert {call.args[1] for call in decoders.call_args_list} == {"raw"}
     assert not jpeg.parse.called
+    assert not png.called
 
 
 @pytest.mark.filterwarnings("ignore:the cache keeps nothing")
@@ -159,7 +129,7 @@ def test_a_hugging_face_column():
 
 
 def test_it_stands_down_if_pillow_loads_in_another_way(monkeypatch):
-    monkeypatch.setattr("croupier._cache.opened.can_borrow", deferred.can_borrow.__wrapped__)
+    monkeypatch.setattr("croupier._images.png.can_borrow", deferred.can_borrow.__wrapped__)
     monkeypatch.setattr(deferred.Borrowed, "image", lambda it: Image.new(it.mode, it.size))
     with pytest.warns(UserWarning, match="the cache keeps nothing"):
         assert_cached_as_in_torch(opening(USES[3], files_of("P PNG")), is_all_found=False)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from croupier._core import Jpeg
-from croupier._images import jpeg
+from croupier._images import jpeg, loading
 from handwritten import batches_of, dataset_with
 from oracle import assert_matches_torch, outcome
 from pictures import N, decoded_by_pillow, jpeg_bytes, noise, photograph, training, write_jpegs
@@ -220,8 +220,8 @@ def test_an_image_that_is_not_yet_decoded_acts_as_one_that_is(use, mode, tmp_pat
     ours, theirs = Image.open(path), Image.open(path)
     file = ours.fp
     with decoded_by_pillow() as decoded:
-        jpeg.lazy_load(ours.load)()
-        result = seen(use(jpeg.lazy_convert(Image.Image.convert)(ours, mode) if mode else ours))
+        loading.lazy_load(ours.load)()
+        result = seen(use(loading.lazy_convert(Image.Image.convert)(ours, mode) if mode else ours))
     theirs.load()
     assert (result, decoded, file.closed) == (
         seen(use(theirs.convert(mode) if mode else theirs)),

@@ -17,7 +17,7 @@ import torch
 from croupier._images.arrow import with_fused_transform
 from croupier._images.drawing import GENERATOR
 from croupier._images.fused import Fused
-from croupier._images.jpeg import lazy_convert, lazy_load
+from croupier._images.loading import lazy_convert, lazy_load
 from croupier._images.transforms import is_library_transform
 from croupier._inspect.objects import Reach, has_type, held_objects
 from croupier._inspect.rewriting import (

@@ -67,18 +67,18 @@ class Borrowed(Deferred):
     """Pixels that lie elsewhere, as `tobytes` gave them. A kernel reads them in place."""
 
     def __init__(self, data: bytes | memoryview, mode: str, size: tuple[int, int]) -> None:
-        self._data, self.mode, self.size = data, mode, size
+        self.data, self.mode, self.size = data, mode, size
 
     def source(self) -> Pixels:
-        return Pixels(self._data, self.size[::-1])
+        return Pixels(self.data, self.size[::-1])
 
     def image(self) -> Any:
         from PIL import Image
 
-        return Image.frombytes(self.mode, self.size, self._data)
+        return Image.frombytes(self.mode, self.size, self.data)
 
     def in_mode(self, mode: str) -> Deferred | None:
-        return Borrowed(self._data, mode, self.size) if mode == self.mode else None
+        return Borrowed(self.data, mode, self.size) if mode == self.mode else None
 
 
 @cache

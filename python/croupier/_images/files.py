@@ -14,6 +14,7 @@ from croupier._files.stamps import READ_FOR_BATCH, located, stamps_of
 from croupier._images.jpeg import is_jpeg_file, most_pixels
 from croupier._images.kernel import native_threads
 from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Pixels, Source, kind_of, pixels_of
+from croupier._images.png import load_png
 
 # Opens an image file for as long as its context lasts. Pillow maps a file that it opens itself,
 # and some of its readers then give other pixels, so the two ways are kept apart.
@@ -69,12 +70,14 @@ class Files(NamedTuple):
         return jpeg if fits else None
 
     def _opened(self, path: Any, jpeg: Jpeg | None = None) -> Pixels | None:
-        """The pixels by Pillow. None if it agrees that `jpeg`, with its metadata, is plain."""
+        """The pixels of a file that Pillow opens. None if it agrees that `jpeg` is plain."""
         with self.open_image(path) as image:
             if jpeg and is_jpeg_file(image) and image.size == jpeg.size[::-1]:
                 return None
             if self.mode is None and (kind_of(image) is None or image.mode != "RGB"):
                 raise ValueError("the file is not RGB")
+            if (decoded := load_png(image)) and self.mode in (None, image.mode):
+                return decoded.source()
             image.load()
             return pixels_of(image if self.mode in (None, image.mode) else image.convert(self.mode))
 

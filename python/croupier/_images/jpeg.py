@@ -3,18 +3,16 @@
 import builtins
 import io
 import math
-from functools import lru_cache, partial
-from types import BuiltinFunctionType, MethodType
+from functools import lru_cache
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 
 from croupier._core import Jpeg
 from croupier._images.deferred import Deferred, file_of, is_unread
-from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, Source, is_pillow, pixels_of
-from croupier._torch.unpatched import is_from, origin_of
-
-_CONVERT, _LOAD = ("PIL.Image", "Image.convert"), ("PIL.ImageFile", "ImageFile.load")
+from croupier._images.pixels import CHANNELS_OF_MODE, Compressed, pixels_of
+from croupier._torch.unpatched import is_from
 
 
 def most_pixels() -> float:
@@ -88,10 +86,8 @@ class _Undecoded(Deferred):
         return Image.open(io.BytesIO(self._data)).convert(self.mode)
 
 
-def _deferred_of(image: Any) -> Deferred | None:
-    """What stands in for its pixels, if anything. A JPEG that was only opened is read now."""
-    if (deferred := Deferred.of(image)) is not None:
-        return deferred
+def load_jpeg(image: Any) -> Deferred | None:
+    """Reads a JPEG file that was only opened, and puts off its decoding. None for other images."""
     return _put_off(image) if is_jpeg_file(image) and is_unread(image) and most_pixels() else None
 
 
@@ -104,36 +100,3 @@ def _put_off(image: Any) -> _Undecoded | None:
         return None
     (undecoded := _Undecoded(data, jpeg, image.mode)).load_into(image)
     return undecoded
-
-
-def source_of(image: Any) -> Source:
-    deferred = _deferred_of(image) if is_pillow(image) else None
-    return pixels_of(image) if deferred is None else deferred.source()
-
-
-def lazy_convert(function: object) -> Any:
-    """What to call in place of Pillow's `convert`, or None for any other function."""
-    return partial(_convert, function) if origin_of(function) == _CONVERT else None
-
-
-def lazy_load(callee: Any) -> Any:
-    """What to call in place of `image.load`, or any other callee, if the result is dropped."""
-    return (lambda: None) if is_load(callee) and _deferred_of(callee.__self__) else callee
-
-
-def is_load(callee: Any) -> bool:
-    return type(callee) is MethodType and origin_of(callee.__func__) == _LOAD
-
-
-def _convert(convert: Any, image: Any, /, *arguments: Any, **options: Any) -> Any:
-    is_plain = arguments in (("RGB",), ("L",)) and not options and "transparency" not in image.info
-    deferred = _deferred_of(image) if is_plain else None
-    converted = None if deferred is None else deferred.converted(arguments[0])
-    return convert(image, *arguments, **options) if converted is None else converted
-
-
-def converted_late(image: Any, mode: str | None) -> Any:
-    """A file's image, which needs the file no more. A JPEG's pixels are decoded on first use."""
-    if _deferred_of(image) is None:
-        image.load()
-    return image if mode is None else _convert(type(image).convert, image, mode)

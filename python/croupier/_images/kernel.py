@@ -10,7 +10,7 @@ import torch
 from croupier._core import ImageDraws, ImageKernel
 from croupier._images import builds
 from croupier._images.drawing import GENERATOR, scratch_generator
-from croupier._images.jpeg import source_of
+from croupier._images.loading import source_of
 from croupier._images.pixels import Holder, Kind, Pixels, Source, is_pillow, size_of
 from croupier._images.steps.given import Trait
 from croupier._index.seeding import rewinder

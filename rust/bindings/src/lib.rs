@@ -35,7 +35,7 @@ mod _core {
         foreign::{StalePlanError, ints_in, sample_elements},
         gather::{DirectFetch, Gather, GatherPlan},
         image::{
-            files::Jpeg,
+            files::{Jpeg, decode_png},
             kernel::{ImageDraws, ImageKernel},
             steps::ImageStep,
         },

@@ -18,8 +18,8 @@ from croupier._graph.probes import Guard
 from croupier._graph.symbols import Array, File, Item, Picture, Positions, Shared, UnprovenError
 from croupier._graph.trace import Trace
 from croupier._images.files import Files, open_by_file_object, open_by_path
-from croupier._images.jpeg import converted_late, source_of
 from croupier._images.kernel import Kernel
+from croupier._images.loading import converted_late, source_of
 from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of, pixels_of
 from croupier._torch.private import lacks
 from croupier._torch.unpatched import is_from, origin_of

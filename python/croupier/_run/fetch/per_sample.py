@@ -16,7 +16,7 @@ from croupier._cache.results import kept_read
 from croupier._core import index_array, locate_one, pick
 from croupier._files.readers import is_decoder
 from croupier._images.datasets import Fuser
-from croupier._images.jpeg import is_load
+from croupier._images.loading import is_load
 from croupier._index.held_generators import GeneratorWatch
 from croupier._inspect.datasets import datasets_within
 from croupier._run.fetch.collator import Collator

@@ -1,9 +1,9 @@
-//! JPEG files that have been checked, but not decoded.
+//! Image files: JPEGs that have been checked but not decoded, and PNGs.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use croupier_core::image::{self, Rect, Size};
+use croupier_core::image::{self, Png, Rect, Size};
 use croupier_jpeg::Format;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -76,4 +76,20 @@ impl Jpeg {
         })?;
         Ok(is_sound.then_some(bytes))
     }
+}
+
+/// The `len` bytes of a PNG file's samples. `None` for any file that is left to Pillow.
+#[pyfunction]
+pub fn decode_png<'py>(
+    py: Python<'py>,
+    file: &[u8],
+    len: usize,
+) -> PyResult<Option<Bound<'py, PyBytes>>> {
+    let Some(png) = Png::parse(file, len) else { return Ok(None) };
+    let mut is_sound = false;
+    let bytes = PyBytes::new_with(py, len, |out| {
+        is_sound = py.detach(|| png.decode(out).is_some());
+        Ok(())
+    })?;
+    Ok(is_sound.then_some(bytes))
 }
