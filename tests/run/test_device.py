@@ -1,5 +1,6 @@
 """Pinning and `device=`, as far as a machine without a GPU can test them."""
 
+import array
 import contextlib
 import dataclasses
 from collections import UserDict, UserString, namedtuple
@@ -293,3 +294,10 @@ def test_a_pinned_buffer_that_collate_fn_reuses_is_copied_before_the_next_batch(
     monkeypatch.setattr(cuda, "_pinned_copy", torch.clone)
     assert is_copied(croupier.DataLoader(X, 2, collate_fn=lambda _: X))
     assert not is_copied(croupier.DataLoader(X, 2))
+
+
+@pytest.mark.parametrize("buffer", [memoryview(b"ab"), array.array("i", [1, 2])])
+def test_a_buffer_in_a_batch_stays_as_it_is(buffer):
+    (batch,) = croupier.DataLoader([0], collate_fn=lambda _: (X, buffer), device="meta")
+    assert batch[0].is_meta
+    assert batch[1] is buffer

@@ -48,7 +48,7 @@ class ResumablePass(EpochPass):
         fetching: Fetching,
         is_loaded: bool,
     ) -> None:
-        source, states, items = parts.source, saved.states, parts.source.unbatched()[0]
+        source, states, items = parts.source, saved.states, parts.items
         self.holders = holders
         replayed = [each.sampler for each in source.within() if not each.is_native]
         self._own_rank = rank_attribute(items)
@@ -189,7 +189,7 @@ def _next_tasks(
     """A worker uses its early result only for the very same task, so a wrong guess is harmless."""
     datasets, source = list(datasets_within(parts.dataset)), parts.source
     has_epochs = any(hasattr(type(each), "set_epoch") for each in datasets)
-    if has_epochs or (source.unbatched()[0] is not source and has_set_epoch(source.sampler)):
+    if has_epochs or (parts.items is not source and has_set_epoch(source.sampler)):
         return iter(())
     if holds_shared_memory([*datasets, parts.collate_fn]):
         return iter(())

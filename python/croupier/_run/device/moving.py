@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from array import array
 from collections import UserString
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from croupier._inspect.samples import (
     sequence_like,
 )
 
-_ATOMS = (str, bytes, bytearray, UserString, range, int, float, type, type(None))
+_ATOMS = (str, bytes, bytearray, memoryview, array, UserString, range, int, float, type, type(None))
 
 
 def move(value: Any, transfer: Callable[[Any], Any]) -> Any:
