@@ -133,3 +133,9 @@ def test_it_stands_down_if_pillow_loads_in_another_way(monkeypatch):
     monkeypatch.setattr(deferred.Borrowed, "image", lambda it: Image.new(it.mode, it.size))
     with pytest.warns(UserWarning, match="the cache keeps nothing"):
         assert_cached_as_in_torch(opening(USES[3], files_of("P PNG")), is_all_found=False)
+
+
+def test_a_png_that_is_cut_short_after_its_last_pixel_loads_in_every_pass():
+    files = files_of("many chunks")
+    files[2] = files[2][:-18]
+    assert_cached_as_in_torch(opening(USES[3], files), is_all_found=False)

@@ -1,5 +1,6 @@
 """Keeping what Pillow decodes for unknown code. An entry is named by its file's bytes."""
 
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -48,5 +49,17 @@ def load_kept(image: Any) -> None:
     if pixels is not None:
         Borrowed(pixels, image.mode, image.size).load_into(image)
     elif use.room() > _MOST_BYTES_A_PIXEL * image.width * image.height:
-        decoded = load_png(image)
-        use.put(family, data, [decoded.data if decoded else image.tobytes()])
+        if decoded := load_png(image):
+            use.put(family, data, [decoded.data])
+        elif _can_skip_pixels(image, data, made := image.tobytes()):
+            use.put(family, data, [made])
+
+
+def _can_skip_pixels(image: Any, file: bytes, pixels: bytes) -> bool:
+    """Pillow decodes some PNG files that are cut short, and yet cannot skip to their end."""
+    if image.format == "PNG":
+        try:
+            Borrowed(pixels, image.mode, image.size).load_into(type(image)(io.BytesIO(file)))
+        except Exception:
+            return False
+    return True
