@@ -194,3 +194,52 @@ def test_labels_that_are_masked_in_a_tokenizers_result(end, is_gathered):
 )
 def test_an_edit_shows_in_what_holds_the_value(holder, value, end):
     assert_path(dataset_with(f"y = {value}\nheld = {holder}\ny[1] = i\nreturn {end}"), None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_gathered"),
+    [
+        ("for j, v in enumerate(y[:-1]):\n    y[j + 1] += v\nreturn y", True),
+        ("j = 0\nfor v in y[:-1]:\n    j += 1\n    if v != 0:\n        y[j] = v\nreturn y", True),
+        ("z = y[1:]\nif i >= 0:\n    y[1] = 9\n    z[1] = 7\nreturn y", False),
+        ("held = [y]\nif i >= 0:\n    y[1] = 9\n    z = held[0][1]\nreturn z", False),
+        ("held = [y]\nif i >= 0:\n    y[1] = 9\n    held.append(y)\nreturn held", False),
+    ],
+)
+def test_an_edit_shows_in_a_view_or_a_holder_within_one_statement(edit, is_gathered):
+    assert_path(dataset_with(f"y = self.wide[i, 0] * 2\n{edit}"), is_gathered)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "steps = [T.ToTensor()]\nt = T.Compose(steps)\nsteps.insert(0, T.Resize((4, 4)))",
+        "size = [5, 5]\nt = T.Compose([T.Resize(size=size), T.ToTensor()])\nsize[0] = 7",
+    ],
+)
+def test_a_transform_holds_the_very_list_that_it_was_given(body, root):
+    assert_path(of_files(f"{OPEN}{body}\nreturn t(x)", root), False)
+
+
+@pytest.mark.parametrize("image", ["io.read_image(path)", "self.planes[i].clone()"])
+@pytest.mark.parametrize("edit", ["x[0] = 0", "x += 1"])
+def test_a_crop_of_a_tensor_shows_a_later_edit(image, edit, root):
+    planes = torch.from_numpy(noise(N * 8, 8, 3)).reshape(N, 3, 8, 8)
+    body = f"x = {image}\ny = T.CenterCrop(4)(x)\n{edit}\nreturn y"
+    assert_path(of_files(body, root, planes=planes), False)
+
+
+@pytest.mark.parametrize("step", [transforms.ToTensor(), v2.ToImage()])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return self.t(self.pixels[i][::-1])",
+        "return self.t(np.array(Image.open(path))[:99, :99, ::-1])",
+        "return self.t(self.large[i])",
+        "self.last = i\nreturn self.t(self.large[i])",
+    ],
+)
+def test_no_tensor_is_made_of_an_array_with_a_negative_stride(body, step, root):
+    large = [noise(200, 150, 3)[:: -1 if at == N - 1 else 1] for at in range(N)]
+    dataset = of_files(body, root, t=step, large=large)
+    assert ValueError in assert_matches_torch(lambda data: batches_of(data, dataset))

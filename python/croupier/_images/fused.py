@@ -9,7 +9,7 @@ import torch
 
 from croupier._images.kernel import Kernel
 from croupier._images.masks import Annotated
-from croupier._images.pixels import Kind, kind_of, size_of
+from croupier._images.pixels import Kind, is_reversed, kind_of, size_of
 from croupier._images.runs import kernel_for
 from croupier._images.steps.given import Trait, is_v2
 from croupier._images.transforms import TransformWatch, describe, is_library_transform, steps_of
@@ -86,8 +86,9 @@ class _Route:
 
     def _kernel_for(self, at: int, end: int, image: Any) -> Kernel | None:
         # What torchvision makes of a tensor has strides that depend on that tensor's.
+        needs_pillow = isinstance(image, torch.Tensor) or is_reversed(image)
         step = self._descriptions[at] if at < end else None
-        if step is None or (isinstance(image, torch.Tensor) and step.cls.__name__ != "ToPILImage"):
+        if step is None or (needs_pillow and step.cls.__name__ != "ToPILImage"):
             return None
         if (kind := kind_of(image)) is None:
             return None

@@ -106,6 +106,11 @@ def kind_of(image: Any) -> Kind | None:
     return Kind(holders[len(channels)], max(channels, default=1))
 
 
+def is_reversed(image: Any) -> bool:
+    """Whether it is an array with a negative stride, of which torch makes no tensor."""
+    return isinstance(image, np.ndarray) and min(image.strides, default=0) < 0
+
+
 def size_of(image: Any) -> tuple[int, int]:
     """Its height and width."""
     if is_pillow(image):

@@ -31,6 +31,7 @@ from croupier._graph.front.objects import Objects, Super, class_attribute
 from croupier._graph.front.per_sample import (
     DependentDrawError,
     drawn_at_once,
+    forbid_edits,
     run_for_each,
     tokenizer_for_each,
     transform_as_fragment,
@@ -116,6 +117,7 @@ class Interpreter:
         if images.is_transform(callee):
             return self._transformed(callee, *arguments, **options)
         if images.is_transform_class(callee):
+            forbid_edits(self._trace, [*arguments, *options.values()])
             return images.constructed(self._trace, callee, *arguments, **options)
         if (function := pictures.function_for(callee)) is not None:
             return function(self._trace, *arguments, **options)
@@ -142,6 +144,7 @@ class Interpreter:
                 image = self.call(part, image)
             return image
         try:
+            forbid_edits(trace, [image])  # A crop of a tensor, for one, is a view.
             return images.transformed(trace, transform, image)
         except UnprovenError:
             go_back()

@@ -7,6 +7,7 @@ here: the piece is cut out as a fragment, and the graph goes on from its results
 import ast
 import operator
 import sys
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
@@ -63,6 +64,7 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
         held += [value for frame in frames[:-1] for value in frame.variables.values()]
         if "" in fragment.outputs or any(value is each for value in held for each in unwatched):
             raise UnprovenError("it changes a value that another one holds")
+    _refuse_second_ways_in(fragment)
     register = _add_call(trace, fragment)
     given = list(map(example_of, leaves_of(fragment.arguments, is_builtin_container)))
     may_recur = _may_recur(trace, fragment, register)
@@ -89,6 +91,23 @@ def run_for_each(trace: Trace, fragment: Fragment, frames: list[Frame]) -> dict[
         for names in namespaces:
             names.update({name: new for name, value in names.items() if value is old})
     return dict(zip(fragment.outputs, results, strict=False))
+
+
+def _refuse_second_ways_in(fragment: Fragment) -> None:
+    """A fragment edits a copy, so no view or holder among its arguments would show the change."""
+    for at in fragment.edited:
+        if (memory := _memory_of(fragment.arguments[at])) is not None:
+            others = [each for place, each in enumerate(fragment.arguments) if place != at]
+            if memory in map(_memory_of, leaves_of(others, is_builtin_container)):
+                raise UnprovenError("it changes a value that another one holds")
+
+
+def _memory_of(symbol: Any) -> Memory | None:
+    if type(symbol) is Picture:
+        return _memory_of(symbol.source)
+    if type(symbol) is Array and isinstance(symbol.example, _SCALARS):
+        return None
+    return symbol.memory if type(symbol) in (Array, Item) else None
 
 
 def _add_call(trace: Trace, fragment: Fragment) -> Register:
@@ -141,30 +160,49 @@ def _bytes_of(value: Any) -> int:
 
 def _note_aliases(trace: Trace, results: list[Item], arguments: list[Any]) -> None:
     """A result may hold an argument, or another result. Then neither may be changed afterwards."""
-    containers = containers_in(arguments)
-    given = [*arguments, *(part for container in containers for part in parts_of(container))]
     seem_alone = all(_is_alone(result.example, result.memory.is_fresh) for result in results)
     if not seem_alone:
-        for symbol in (*results, *given):
+        for symbol in (*results, *_with_parts(arguments)):
             _give_up_freshness(symbol)
     columns = [(result.register, result.memory.is_fresh) for result in results]
-    counters = [
-        getattr(each, "memory", each) for each in given if type(each) in (Array, Item, Shared)
-    ]
-
-    def state() -> list[Any]:
-        return [identities_in(containers), [each.edits for each in counters]]
-
-    before = state()
+    is_edited = _watch_for_edits(arguments)
 
     def check() -> None:
-        if state() != before:
+        if is_edited():
             if not seem_alone:
                 raise UnprovenError("it changes a value that another one may hold")
             for register, is_new in columns:
                 trace.map(_require_alone, register, is_new)
 
     trace.final_checks.append(check)
+
+
+def forbid_edits(trace: Trace, symbols: list[Any]) -> None:
+    """Ends the proof if later code changes any of these, which a result may hold or lie in."""
+    is_edited = _watch_for_edits(symbols)
+
+    def check() -> None:
+        if is_edited():
+            raise UnprovenError("it changes a value that another one may hold")
+
+    trace.final_checks.append(check)
+
+
+def _watch_for_edits(symbols: list[Any]) -> Callable[[], bool]:
+    """Returns the function that says whether they, or their parts, have been changed since."""
+    containers = containers_in(symbols)
+    counted = (each for each in _with_parts(symbols) if type(each) in (Array, Item, Shared))
+    counters = [getattr(each, "memory", each) for each in counted]
+
+    def state() -> list[Any]:
+        return [identities_in(containers), [each.edits for each in counters]]
+
+    before = state()
+    return lambda: state() != before
+
+
+def _with_parts(symbols: list[Any]) -> list[Any]:
+    return [*symbols, *(part for each in containers_in(symbols) for part in parts_of(each))]
 
 
 def _is_alone(value: Any, is_new: bool) -> bool:

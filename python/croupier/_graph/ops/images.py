@@ -29,13 +29,14 @@ from croupier._graph.symbols import (
     Shared,
     Transform,
     UnprovenError,
+    example_of,
     value_of,
 )
 from croupier._graph.trace import Trace
 from croupier._images import pixels
 from croupier._images.fused import Fused, fuse, unfused
 from croupier._images.kernel import Kernel
-from croupier._images.pixels import Holder, Kind, is_pillow, kind_of
+from croupier._images.pixels import Holder, Kind, is_pillow, is_reversed, kind_of
 from croupier._images.runs import copying_kernel, kernel_for
 from croupier._images.steps.given import Trait
 from croupier._images.table import OF_TORCHVISION
@@ -104,7 +105,11 @@ def _setting(trace: Trace, value: Any) -> Any:
 
 
 def transformed(trace: Trace, transform: Shared, image: Any) -> Any:
-    before, call = _as_picture(trace, image), _call_of(trace, transform)
+    call = _call_of(trace, transform)
+    takes_reversed = any(type(each).__name__ == "ToPILImage" for each in call.steps[:1])
+    if not takes_reversed and is_reversed(example_of(image)):
+        raise UnprovenError("a transform is given an array with a negative stride")
+    before = _as_picture(trace, image, takes_reversed)
     picture = replace(before, transforms=(*before.transforms, call))
     kernel = _kernel_for(picture)
     call = call._replace(gives_tensor=not is_pillow(kernel.example))
@@ -162,7 +167,7 @@ def _refuse_unused_result() -> None:
     raise UnprovenError("it does not use what a transform gives")
 
 
-def _as_picture(trace: Trace, image: Any) -> Picture:
+def _as_picture(trace: Trace, image: Any, takes_reversed: bool) -> Picture:
     if type(image) is Picture:
         if image.kind is not None:
             return image
@@ -170,7 +175,7 @@ def _as_picture(trace: Trace, image: Any) -> Picture:
             return pictures.read(trace, image, None)
         raise UnprovenError("a transform is given a file that is not converted, and is not RGB")
     if type(image) is Item and (is_pillow(image.example) or not is_small(image.example)):
-        return pictures.from_objects(trace, image)
+        return pictures.from_objects(trace, image, takes_reversed)
     if type(image) is Array:
         image.require_current()
     if picture := getattr(image, "picture", None):

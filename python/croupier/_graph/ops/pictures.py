@@ -20,7 +20,15 @@ from croupier._graph.trace import Trace
 from croupier._images.files import Files, open_by_file_object, open_by_path
 from croupier._images.kernel import Kernel
 from croupier._images.loading import converted_late, source_of
-from croupier._images.pixels import CHANNELS_OF_MODE, Holder, Kind, Source, kind_of, pixels_of
+from croupier._images.pixels import (
+    CHANNELS_OF_MODE,
+    Holder,
+    Kind,
+    Source,
+    is_reversed,
+    kind_of,
+    pixels_of,
+)
 from croupier._torch.private import lacks
 from croupier._torch.unpatched import is_from, origin_of
 from croupier.dataset._packed import ImageArray
@@ -90,23 +98,24 @@ def _open_each(paths: list[Any], is_pillows: bool, mode: str | None, _: object) 
     return images
 
 
-def from_objects(trace: Trace, item: Item) -> Picture:
-    """Pillow images that the code has made."""
+def from_objects(trace: Trace, item: Item, takes_reversed: bool) -> Picture:
+    """Pillow images or large arrays that the code has made."""
     if (kind := kind_of(item.example)) is None:
         raise UnprovenError("a transform is not given an 8-bit grey or RGB image")
 
     def kept_after(kernel: Kernel, steps: bytes) -> Register:
-        arrays = trace.map(_as_arrays, item.register, kind, Named(kernel, steps))
+        arrays = trace.map(_as_arrays, item.register, kind, takes_reversed, Named(kernel, steps))
         trace.note_costly(arrays)
         return trace.step(_sources_in_arrays, arrays)
 
     if trace.context.caches and item.register in trace.after(trace.costly) - trace.after_draws():
         return Picture(kind, item.register, reopen=item.load, kept_after=kept_after)
-    return Picture(kind, trace.step(_sources_in, item.register, kind), reopen=item.load)
+    sources = trace.step(_sources_in, item.register, kind, takes_reversed)
+    return Picture(kind, sources, reopen=item.load)
 
 
-def _as_arrays(images: list[Any], kind: Kind, kernel: Named) -> list[Any]:
-    results = map(kernel.value.pixels, _sources_in(images, kind)())
+def _as_arrays(images: list[Any], kind: Kind, takes_reversed: bool, kernel: Named) -> list[Any]:
+    results = map(kernel.value.pixels, _sources_in(images, kind, takes_reversed)())
     return [each.data.reshape(*each.size, -1) for each in results]
 
 
@@ -114,8 +123,12 @@ def _sources_in_arrays(arrays: list[Any]) -> Callable[[], Iterator[Source]]:
     return partial(map, pixels_of, arrays)
 
 
-def _sources_in(images: list[Any], kind: Kind) -> Callable[[], Iterator[Source]]:
-    if set(map(kind_of, images)) != {kind}:
+def _sources_in(
+    images: list[Any], kind: Kind, takes_reversed: bool
+) -> Callable[[], Iterator[Source]]:
+    if set(map(kind_of, images)) != {kind} or (
+        not takes_reversed and any(map(is_reversed, images))
+    ):
         raise GuardFailedError
     return partial(map, source_of, images)
 
