@@ -6,7 +6,7 @@ import scipy.ndimage
 import torch
 from caching import assert_cached_as_in_torch
 from handwritten import N, assert_path, batches_of, dataset_with, run_cell
-from oracle import assert_matches_torch
+from oracle import assert_matches_torch, is_whole_batch
 from pictures import noise, photograph, single_renders
 from PIL import Image
 from tokenizing import pretrained
@@ -243,3 +243,21 @@ def test_no_tensor_is_made_of_an_array_with_a_negative_stride(body, step, root):
     large = [noise(200, 150, 3)[:: -1 if at == N - 1 else 1] for at in range(N)]
     dataset = of_files(body, root, t=step, large=large)
     assert ValueError in assert_matches_torch(lambda data: batches_of(data, dataset))
+
+
+@pytest.mark.parametrize(
+    ("value", "is_gathered"),
+    [
+        ("np.add(*[self.wide[i], 1, self.wide[0]])", False),
+        ("self.wide[i].clip(*[0, 1, self.wide[0]])", False),
+        ("ndimage.shift(*[self.wide[i], 1, self.wide[0]])", False),
+        ("np.sort(self.wide[i]).reshape(*sorted([3, 2 + 0 * self.labels[i]]))", True),
+    ],
+)
+def test_an_output_among_spread_arguments(value, is_gathered, root):
+    def program(data):
+        dataset = of_files(f"return {value} * 2, self.x[i] * 2", root)
+        assert data is not croupier or is_whole_batch(data.DataLoader(dataset)) == is_gathered
+        return batches_of(data, dataset), dataset.wide
+
+    assert_matches_torch(program)

@@ -58,6 +58,8 @@ _UNCHANGING = (int, float, str, tuple, np.generic)
 _DEEPEST_CALL = 4
 # Iterations of one sample's `while` loops. With more, its batch is made sample by sample.
 _MOST_TURNS = 20_000
+# The arguments of a call with a `*x` may reach any parameter, such as an output.
+_ANY_COUNT = 99
 # In place of a symbol, for a value that only the fragment has.
 _INSIDE: Any = object()
 
@@ -321,7 +323,8 @@ class FragmentBuilder(ast.NodeTransformer):
         return ast.Call(callee, arguments, list(map(self.visit, node.keywords)))
 
     def _callee(self, call: ast.Call) -> ast.expr:
-        node, count = call.func, len(call.args)
+        node, is_spread = call.func, any(isinstance(each, ast.Starred) for each in call.args)
+        count = _ANY_COUNT if is_spread else len(call.args)
         owner = self._outside(node.value) if isinstance(node, ast.Attribute) else _INSIDE
         if isinstance(node, ast.Attribute) and draws.is_generator(value_of(owner)):
             return self._draw(call, owner, node.attr)
@@ -357,7 +360,7 @@ class FragmentBuilder(ast.NodeTransformer):
         is_tensors_own = name in ("add", "sort") and torch.is_tensor(self._example_of(owner))
         if is_tensors_own:
             self._rely_on_type(owner)
-        if name in pure.WRITING_METHODS and count == 1:
+        if name in pure.WRITING_METHODS and count in (1, _ANY_COUNT):
             raise UnprovenError(f"the method {name} may write a file", None)
         if name == "resize" and (self._is_new(owner) or self._is_image(owner)):
             pass  # An array's works in place.
@@ -439,7 +442,8 @@ def _refuse_positional_output(function: Any, count: int) -> None:
     else:
         try:
             is_numpy = function.__module__.startswith("numpy")
-            names = list(inspect.signature(function).parameters) if is_numpy else []
+            parameters = inspect.signature(function).parameters.values() if is_numpy else ()
+            names = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
         except (AttributeError, TypeError, ValueError):
             names = []
     if pure.IMPURE_KEYWORDS.intersection(names[:count]):
