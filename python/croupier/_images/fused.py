@@ -1,6 +1,5 @@
 """Running a transform on one image, with kernels for the steps that have them."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,16 +8,14 @@ import torch
 
 from croupier._images.kernel import Kernel
 from croupier._images.masks import Annotated
-from croupier._images.pixels import Kind, is_reversed, kind_of, size_of
+from croupier._images.pixels import Kind, is_reversed, kind_of
 from croupier._images.runs import kernel_for
-from croupier._images.steps.given import Trait, is_v2
+from croupier._images.steps.given import is_v2
 from croupier._images.transforms import TransformWatch, describe, is_library_transform, steps_of
 from croupier._inspect.samples import is_builtin_container
 from croupier._torch.tensors import default_device_type, intercepts_operations
 
 _PATIENCE = 8
-# Below this, torchvision converts an image sooner than a kernel can be called.
-_FEWEST_CONVERTED_PIXELS = 64 * 64
 
 
 class Fused:
@@ -95,11 +92,7 @@ class _Route:
         if (at, end, kind) not in self._kernels:
             rest = self._steps[at:end], self._descriptions[at:end]
             self._kernels[at, end, kind] = kernel_for(*rest, kind, for_batches=False)
-        if isinstance(kernel := self._kernels[at, end, kind], str):
-            return None
-        if kernel.length == 1 and Trait.COMPUTES not in kernel.traits:
-            return kernel if math.prod(size_of(image)) >= _FEWEST_CONVERTED_PIXELS else None
-        return kernel
+        return None if isinstance(kernel := self._kernels[at, end, kind], str) else kernel
 
 
 def fuse(transform: Callable[..., Any]) -> Callable[..., Any]:

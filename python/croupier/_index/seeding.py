@@ -13,7 +13,7 @@ import torch
 
 from croupier._core import hash_text
 from croupier._index.torch_draws import draw_key
-from croupier._index.twisters import Twisters, global_python_generators, global_twisters
+from croupier._index.twisters import global_python_generators, global_twisters
 from croupier._inspect.objects import has_type
 
 
@@ -138,11 +138,6 @@ class Generators:
         if twisters is not None:
             as_one = Seedable(twisters.states, twisters.restore, twisters.seed)
             self._all = {_TWISTERS: as_one} | rest
-
-    def quickest(self) -> "Generators | Twisters":
-        """The fastest object with this one's `states`, `restore` and `seed` on this thread."""
-        is_enough = len(self._all) == 1 and may_seed_global_generators()
-        return self._twisters if is_enough and self._twisters else self
 
     def states(self) -> dict[int, Any]:
         usable = self._all if may_seed_global_generators() else self._not_global

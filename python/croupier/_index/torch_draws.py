@@ -1,23 +1,9 @@
 """What a pass takes from torch's generators."""
 
-import threading
-
-import numpy as np
 import torch
 
 from croupier._core import PrivateGenerator
 from croupier._torch.tensors import default_device_type
-
-
-class _Scratch(threading.local):
-    """A tensor to draw into. It is reused, since making one takes longer than the draw."""
-
-    def __init__(self) -> None:
-        with torch.inference_mode(False):
-            self.scalar = torch.from_numpy(np.zeros((), np.int64))
-
-
-_this_thread = _Scratch()
 
 
 def draws_on_cpu(generator: object) -> bool:
@@ -34,8 +20,6 @@ def private_generator(seed: int) -> PrivateGenerator:
 
 def draw_seed(generator: torch.Generator | None = None) -> int:
     """The 63 bits that torch's `RandomSampler` and its loader's iterator each draw."""
-    if generator is None and _drawing_device() == "cpu":
-        return int(_this_thread.scalar.random_().item())
     return int(_scalar_for(generator, _drawing_device()).random_(generator=generator).item())
 
 

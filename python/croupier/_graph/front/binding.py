@@ -17,9 +17,6 @@ from croupier._images.datasets import holds_transform
 from croupier._inspect.samples import leaves_of, parts_of
 from croupier.dataset._transformed import TransformedPart
 
-# Up to this size, the gather finds an entry of a dict by its place, without a call.
-_SMALL_DICT = 32
-
 
 def plan_getitem(builder: PlanBuilder, dataset: Any, path: str, context: Context) -> PlanNode:
     proof, answers = proof_for(dataset, context)
@@ -109,18 +106,9 @@ def _watch(
     """Has the gather check, before each batch, that the proof's answers have not changed."""
     for probe, answer in zip(proof.probes, answers[1:], strict=True):
         if probe.guard is Guard.SAME_OBJECT or probe.guard is Guard.EQUAL:
-            given = probe.given(answers)
-            if probe.function is dict.get and _is_early_entry(*given):
-                tree.watch_entry(node, given[0], given[1])
-            else:
-                by_value = probe.guard is Guard.EQUAL
-                tree.watch_call(node, probe.function, tuple(given), answer, by_value)
+            given, by_value = tuple(probe.given(answers)), probe.guard is Guard.EQUAL
+            tree.watch_call(node, probe.function, given, answer, by_value)
     # The gather checks only the views that it is given.
     viewed = {each.source for each in inputs if each.layout and not each.layout.is_all_rows}
     for array in viewed | proof.watched_arrays:
         tree.watch_array(node, answers[array])  # type: ignore[index]
-
-
-def _is_early_entry(namespace: Any, name: Any, _: Any) -> bool:
-    is_small = type(namespace) is dict and len(namespace) <= _SMALL_DICT
-    return is_small and type(name) is str and name in namespace

@@ -70,10 +70,9 @@ class TaskFetcher:
     def _fetch_seeded(self, task: Task) -> Result:
         assert task.seed is not None
         assert task.seeding is not None
-        if (found := self._generators.get(task.seeding.reach)) is None:
+        if (generators := self._generators.get(task.seeding.reach)) is None:
             return self._fetch_first(task, task.seeding)
-        generators = found.quickest()
-        outside: Any = generators.states() if self._is_main else None
+        outside = generators.states() if self._is_main else None
         try:
             generators.seed(task.seed)
             result = self._fetch(task.keys)
