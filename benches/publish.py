@@ -90,7 +90,7 @@ def chart(run: Run, results: Results) -> str:
     longest = max(math.log(each.gain) for each in run.sections[RECIPES])
     shapes = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{64 + 22 * len(names)}" '
-        'font-family="sans-serif" font-size="13">',
+        'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="16" y="24" font-weight="bold">Times as fast as torch\'s loader, on one core: '
         '<tspan fill="#b3261e">with no edit</tspan>, and '
