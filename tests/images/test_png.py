@@ -119,6 +119,15 @@ def root(tmp_path):
     return tmp_path
 
 
+def test_its_file_is_closed_once(root):
+    with Image.open(root / "a/0.png") as image:
+        file = image.fp
+        assert load_png(image)
+        assert file.closed
+    assert image.convert("RGB") == photograph(30, 40)
+    image.close()
+
+
 def of_own_code(first):
     def make(root):
         body = "x = Image.open(self.root / f'a/{i}.png').convert('RGB')\n"

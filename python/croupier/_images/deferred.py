@@ -46,7 +46,9 @@ class Deferred(ABC):
         if image.format == "PNG":  # It may have metadata after its pixels.
             image.load_prepare()
             image.load_end()
-        image.__exit__(None, None, None)  # It closes a file that Pillow has opened.
+        if image._close_exclusive_fp_after_loading and image._exclusive_fp:
+            image.fp.close()
+        image.fp = None
 
     def converted(self, mode: str) -> Any:
         """What the image's `convert` gives, or None if that cannot be put off."""
