@@ -138,7 +138,7 @@ def test_in_workers():
 
 def test_no_thread_of_the_tokenizer_starts_before_a_fork(tmp_path):
     (script := tmp_path / "train.py").write_text(f"""
-import os, croupier, transformers
+import os, time, croupier, transformers
 os.environ.pop("TOKENIZERS_PARALLELISM", None)
 tokenizer = transformers.AutoTokenizer.from_pretrained({NAMES["bert"]!r})
 class Texts:
@@ -149,8 +149,10 @@ threads = len(os.listdir("/proc/self/task"))
 loader = croupier.DataLoader(Texts(), 32)
 assert len(list(loader)) == loader.stats().whole_batches
 assert len(list(croupier.DataLoader(Texts(), 32, num_workers=1, timeout=60))) == 2
-names = [open(f"/proc/self/task/{{each}}/comm").read() for each in os.listdir("/proc/self/task")]
-print(len(names) <= threads, "TOKENIZERS_PARALLELISM" in os.environ)
+deadline = time.monotonic() + 20  # The thread that fed the worker ends by itself.
+while (has_more := len(os.listdir("/proc/self/task")) > threads) and time.monotonic() < deadline:
+    time.sleep(0.02)
+print(not has_more, "TOKENIZERS_PARALLELISM" in os.environ)
 """)
     program = "import runpy, sys, torch; torch.set_num_threads(1); runpy.run_path(sys.argv[1])"
     assert run_python(program, str(script)).split() == ["True", "False"]
