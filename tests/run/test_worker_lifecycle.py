@@ -41,11 +41,10 @@ def shared_files():
 
 
 def resources():
-    children = [
-        pid
-        for task in Path("/proc/self/task").glob("*/children")
-        for pid in task.read_text().split()
-    ]
+    children = []
+    for task in os.listdir("/proc/self/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # A thread may just end.
+            children += Path(f"/proc/self/task/{task}/children").read_text().split()
     return threading.active_count(), children, os.listdir("/proc/self/fd"), shared_files()
 
 
