@@ -82,7 +82,7 @@ class _Route:
         return None, 0
 
     def _kernel_for(self, at: int, end: int, image: Any) -> Kernel | None:
-        # What torchvision makes of a tensor has strides that depend on that tensor's.
+        # torchvision keeps something of a tensor's strides, and refuses an array's negative ones.
         needs_pillow = isinstance(image, torch.Tensor) or is_reversed(image)
         step = self._descriptions[at] if at < end else None
         if step is None or (needs_pillow and step.cls.__name__ != "ToPILImage"):

@@ -129,7 +129,7 @@ class Generators:
 
     def __init__(self, held: Iterable[Any] = (), *, for_checkpoints: bool = False) -> None:
         generators = dict(enumerate([*_GLOBAL_GENERATORS, *filter(as_seedable, held)]))
-        self._twisters = twisters = None if for_checkpoints else global_twisters()
+        twisters = None if for_checkpoints else global_twisters()
         first = 0 if twisters is None else len(_GLOBAL_GENERATORS)
         # Each has a number, which enters its seed and names its state.
         rest: dict[int, Any] = {n: as_seedable(x) for n, x in generators.items() if n >= first}

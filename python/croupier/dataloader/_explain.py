@@ -150,9 +150,9 @@ def _describe_cache(plan: PassPlan, last: Measurement | None, saving: Saving | N
 
 
 def _saving_of_cache(plan: PassPlan, fetch: FetchPlan) -> Saving | None:
-    compiled = fetch.compiled
-    is_slow = compiled is not None and (compiled.is_slow_to_read or compiled.need_for_workers)
-    if compiled is None or not is_slow or os.name != "posix":
+    if (compiled := fetch.compiled) is None or os.name != "posix":
+        return None
+    if not (compiled.is_slow_to_read or compiled.need_for_workers):
         return None
     kept = FetchPlan.of(plan.dataset, plan.collate_fn, fetch.layout, caches=True).compiled
     return None if kept is None else saving_of_cache(plan.dataset, compiled, kept)

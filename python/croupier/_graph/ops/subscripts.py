@@ -114,9 +114,7 @@ def _by_constant(trace: Trace, owner: Any, accessor: str | None, key: Any) -> An
     if type(owner) is not Shared:
         return owner[key]
     if isinstance(owner.value, dict):
-        name = f"{owner.name}[{key!r}]"
-        found = trace.ask(Guard.SAME_OBJECT, dict.get, owner, key, MISSING, name=name)
-        if found is MISSING:
+        if (found := trace.entry(owner, key, f"{owner.name}[{key!r}]")) is MISSING:
             raise UnprovenError(f"{owner.name} lacks the key {key!r}")
         return found
     if isinstance(owner.value, list | tuple) and type(key) is not slice:
